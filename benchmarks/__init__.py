@@ -1,0 +1,1 @@
+"""Measurements beside stock Scrapy, Protego and scrapy-playwright. See docs/benchmarks.md."""

@@ -1,0 +1,3 @@
+from ._core.rules import Decision, Rules
+
+__all__ = ["Decision", "Rules"]

@@ -1,0 +1,1 @@
+"""The protocol itself. Nothing here does I/O, imports Scrapy or reads a clock."""

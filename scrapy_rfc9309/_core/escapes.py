@@ -1,0 +1,66 @@
+"""One spelling for URLs and patterns, so that they compare as plain strings (RFC 9309 §2.2.2)."""
+
+from __future__ import annotations
+
+import re
+import string
+
+_UNRESERVED = frozenset((string.ascii_letters + string.digits + "-._~").encode())
+# Clients disagree on whether to escape ' [ ] | and ^, so these count as their escapes.
+VERBATIM = r"A-Za-z0-9\-._~/?:@!&()+,;="
+_RESPELL = re.compile(rf"%[0-9A-Fa-f]{{2}}|[^{VERBATIM}]".encode()).sub
+_OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?\Z").search
+_PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?([^#]*)").match
+
+
+def _spell(found: re.Match[bytes]) -> bytes:
+    written = found[0]
+    octet = int(written[1:], 16) if len(written) == 3 else written[0]
+    return bytes([octet]) if octet in _UNRESERVED else b"%%%02X" % octet
+
+
+def as_in_path(octets: bytes) -> str:
+    return _RESPELL(_spell, octets).decode()
+
+
+def as_in_query(spelt: str) -> str:
+    """In a query, ":" and "/" equal their escapes (Figure 4)."""
+    return spelt.replace("%3A", ":").replace("%2F", "/")
+
+
+def respell_query(spelt: str) -> str:
+    path, mark, query = spelt.partition("?")
+    return path + mark + as_in_query(query)
+
+
+def pattern_piece(octets: bytes) -> str:
+    """Spell a stretch between wildcards. A last, unfinished escape matches any that starts so."""
+    unfinished = _OPEN_ESCAPE(octets)
+    if unfinished:
+        return as_in_path(octets[: unfinished.start()]) + unfinished[0].decode().upper()
+    return as_in_path(octets)
+
+
+def targets_of(url: str) -> list[str]:
+    """Return the path and query as written and, if that differs, with dot segments resolved."""
+    found = _PATH_AND_QUERY(url.strip())
+    assert found
+    target = respell_query(as_in_path(found[1].encode(errors="surrogatepass")))
+    if not target.startswith("/"):
+        target = "/" + target
+    path, mark, query = target.partition("?")
+    resolved = _resolve_dots(path) if "/." in path else path
+    return [target] if resolved == path else [target, resolved + mark + query]
+
+
+def _resolve_dots(path: str) -> str:
+    segments = path.split("/")[1:]
+    kept: list[str] = []
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    if segments[-1] in (".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept)

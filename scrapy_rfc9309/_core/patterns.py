@@ -1,0 +1,113 @@
+"""Finding the Allow or Disallow rule that decides a target (RFC 9309 §2.2.2)."""
+
+from __future__ import annotations
+
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+
+from .escapes import VERBATIM, as_in_path, as_in_query, pattern_piece, respell_query
+from .records import as_text
+from .wildcards import FEW, Wildcard, WildcardIndex, matches, needle_of
+
+_SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*".encode()).fullmatch
+# A rule's score orders it by length, then Allow over Disallow, then the earlier line.
+_ALLOW = 1 << 30
+_LINES = _ALLOW - 1
+_LENGTH = _ALLOW << 1
+
+
+class Patterns:
+    """Rules are numbered: first the plain prefixes in sorted order, then the wildcards."""
+
+    __slots__ = ("_index", "_parents", "_prefixes", "_scores", "_texts", "_wildcards", "_winners")
+
+    def __init__(self, rules: Iterable[tuple[bytes, bool, int]]) -> None:
+        """Take each rule as its pattern, whether it allows, and its line."""
+        plain: list[tuple[str, int, str]] = []
+        starred: list[tuple[int, list[str], str]] = []
+        for written, allows, line in rules:
+            score = len(written) * _LENGTH + allows * _ALLOW + _LINES - line
+            if not _SPELT_ALREADY(written):
+                text = as_text(written)
+                for pieces, anchored in _spellings(written, text):
+                    if anchored or any(pieces[1:]):
+                        starred.append((score, pieces if anchored else [*pieces, ""], text))
+                    else:
+                        plain.append((pieces[0], score, text))
+            elif "*" not in (text := written.decode()):
+                plain.append((text, score, text))
+            elif "*" in (stem := text.rstrip("*")):
+                starred.append((score, (stem + "*").split("*"), text))
+            else:
+                plain.append((stem, score, text))
+
+        plain.sort()
+        prefixes: list[str] = []
+        parents: list[int] = []  # the nearest earlier prefix that this one extends
+        winners: list[int] = []  # the best rule among a prefix and its ancestors
+        scores: list[int] = []
+        texts: list[str] = []
+        for number, (prefix, score, text) in enumerate(plain):
+            parent = number - 1
+            while parent >= 0 and not prefix.startswith(prefixes[parent]):
+                parent = parents[parent]
+            winner = winners[parent] if parent >= 0 and scores[winners[parent]] > score else number
+            if parent >= 0 and prefixes[parent] == prefix:
+                parent = parents[parent]  # repeats must not lengthen the chain
+            prefixes.append(prefix)
+            parents.append(parent)
+            winners.append(winner)
+            scores.append(score)
+            texts.append(text)
+
+        wildcards: list[Wildcard] = []
+        for score, pieces, text in starred:
+            needle = needle_of(pieces) if "%" in text else max(pieces, key=len)
+            wildcards.append((score, len(texts), needle, tuple(pieces)))
+            scores.append(score)
+            texts.append(text)
+
+        self._prefixes, self._parents = tuple(prefixes), tuple(parents)
+        self._winners, self._scores, self._texts = tuple(winners), array("q", scores), tuple(texts)
+        self._index = WildcardIndex(wildcards) if len(wildcards) > FEW else None
+        self._wildcards = () if self._index else tuple(sorted(wildcards, reverse=True))
+
+    def match(self, target: str) -> int:
+        """Return the number of the deciding rule, or -1."""
+        prefixes = self._prefixes
+        best = bisect_right(prefixes, target) - 1
+        while best >= 0:
+            if target.startswith(prefixes[best]):
+                best = self._winners[best]
+                break
+            best = self._parents[best]
+        for score, number, needle, pieces in (
+            self._index.candidates(target) if self._index else self._wildcards
+        ):
+            if needle in target and matches(pieces, target):
+                return number if best < 0 or score > self._scores[best] else best
+        return best
+
+    def describe(self, number: int) -> tuple[bool, str, int]:
+        """Return whether a rule allows, its text and its line."""
+        score = self._scores[number]
+        allows = bool(score & _ALLOW)
+        rule = f"{'Allow' if allows else 'Disallow'}: {self._texts[number]}"
+        return allows, rule, _LINES - (score & _LINES)
+
+
+def _spellings(written: bytes, text: str) -> Iterator[tuple[list[str], bool]]:
+    if written[:1] not in (b"/", b"*"):
+        return
+    # A rule saved as Latin-1 means its own octets, and also what a UTF-8 client sends for them.
+    for octets in {written, text.encode()}:
+        anchored = octets.endswith(b"$")
+        *first, last = octets.removesuffix(b"$").split(b"*")
+        spelt = [*map(pattern_piece, first), as_in_path(last) if anchored else pattern_piece(last)]
+        pieces, in_query = [], False
+        for piece in spelt:
+            pieces.append(as_in_query(piece) if in_query else respell_query(piece))
+            in_query = in_query or "?" in piece
+        yield pieces, anchored

@@ -1,0 +1,65 @@
+"""What a fetch of robots.txt means (RFC 9309 §2.3.1).
+
+A fetch ends in a `Copy`, which may hold no rules, or in a `Failure`, which closes the origin
+unless there is an earlier copy. `RobotsState` follows that over time.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+
+MAX_REDIRECTS = 10  # §2.3.1.2 asks for at least five
+MIN_LIFETIME = 60.0
+_MAX_AGE = re.compile(r'(?:^|[,\s])max-age\s*=\s*"?(\d+)', re.IGNORECASE | re.ASCII)
+
+
+class Meaning(Enum):
+    RULES = "§2.3.1.1"
+    REDIRECT = "§2.3.1.2"
+    NO_RULES = "§2.3.1.3"
+    UNREACHABLE = "§2.3.1.4"
+
+
+_TABLE = (
+    (range(200, 300), Meaning.RULES),  # §2.3.1.1, whatever the Content-Type
+    (range(300, 400), Meaning.REDIRECT),  # §2.3.1.2; no rules if it leads nowhere
+    (range(429, 430), Meaning.UNREACHABLE),  # our call: "not now" is not "there is no file"
+    (range(400, 500), Meaning.NO_RULES),  # §2.3.1.3, whatever the body says
+    (range(500, 600), Meaning.UNREACHABLE),  # §2.3.1.4
+)
+
+
+def meaning_of(status: int) -> Meaning:
+    return next((meaning for codes, meaning in _TABLE if status in codes), Meaning.UNREACHABLE)
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """An answer to go by. The body is empty unless the status is 2xx."""
+
+    url: str  # after redirects
+    status: int
+    body: bytes = b""
+    truncated: bool = False
+    etag: str | None = None
+    last_modified: str | None = None
+    max_age: float | None = None
+
+    def lifetime(self, ttl: float) -> float:
+        return ttl if self.max_age is None else min(ttl, max(self.max_age, MIN_LIFETIME))
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    cause: str  # completes "robots.txt ..."
+    status: int | None = None
+    retry_after: float | None = None
+    #: The name does not resolve, the connection is refused or TLS fails: not worth waiting for.
+    hopeless: bool = False
+
+
+def max_age_in(cache_control: str) -> float | None:
+    found = _MAX_AGE.search(cache_control)
+    return float(found[1][:18]) if found else None
