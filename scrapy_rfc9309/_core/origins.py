@@ -21,7 +21,9 @@ def origin_of(url: str) -> str | None:
         return _normalise(found[0])
     # URL parsers skip stray whitespace, so such a URL may still be sent.
     parts = urlsplit(url.strip())
-    return _normalise(f"{parts.scheme}://{parts.netloc}") if parts.scheme in _DEFAULT_PORTS else None
+    return (
+        _normalise(f"{parts.scheme}://{parts.netloc}") if parts.scheme in _DEFAULT_PORTS else None
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -30,7 +32,9 @@ def _normalise(authority: str) -> str:
     if not parts.hostname:
         raise ValueError("the URL has no host")
     origin = f"{parts.scheme}://{normal_host(parts.hostname)}"
-    return origin if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{origin}:{parts.port}"
+    return (
+        origin if parts.port in (None, _DEFAULT_PORTS[parts.scheme]) else f"{origin}:{parts.port}"
+    )
 
 
 def normal_host(host: str) -> str:

@@ -52,7 +52,9 @@ class Policy:
         elif parser is not None:
             token = group if group and group != "*" else agent[0] if agent else "*"
             reason = f"decided by {type(parser).__name__}"
-            self._site = lambda url: Decision(allowed=bool(parser.allowed(url, token)), reason=reason)
+            self._site = lambda url: Decision(
+                allowed=bool(parser.allowed(url, token)), reason=reason
+            )
             asked = getattr(parser, "crawl_delay", lambda token: None)(token)
             gap = max(gap, min(asked or 0, FOREVER))
         self.spacing = spacing_for(agent, overrides, gap, group or "*")
@@ -71,7 +73,9 @@ class Policy:
         return decision
 
 
-def spacing_for(agent: Agent, overrides: list[Override], gap: float = 0, group: str = "*") -> Spacing:
+def spacing_for(
+    agent: Agent, overrides: list[Override], gap: float = 0, group: str = "*"
+) -> Spacing:
     """Agents that one group addresses take turns together, unless an override sets one apart."""
     replaced = [each.crawl_delay for each in overrides if each.crawl_delay is not None]
     floors = [each.min_delay for each in overrides if each.min_delay is not None]

@@ -23,7 +23,16 @@ _WINDOW = 5.0  # seconds over which the unpaced rate is observed
 
 
 class RateFinder:
-    __slots__ = ("_grown_at", "_haste", "_progress", "_served", "_since", "ceiling", "pause", "rate")
+    __slots__ = (
+        "_grown_at",
+        "_haste",
+        "_progress",
+        "_served",
+        "_since",
+        "ceiling",
+        "pause",
+        "rate",
+    )
 
     def __init__(self) -> None:
         self.rate = inf  # requests a second
@@ -82,4 +91,6 @@ class RateFinder:
         period = max(10 + 20 * self.pause, 150 / self.ceiling)
         self._progress += self._haste * elapsed / period
         beyond = max(self._progress - 1, 0)
-        self.rate = self.ceiling * (_GENTLE_CUT + (1 - _GENTLE_CUT) * self._progress + 4 * beyond**3)
+        self.rate = self.ceiling * (
+            _GENTLE_CUT + (1 - _GENTLE_CUT) * self._progress + 4 * beyond**3
+        )

@@ -169,7 +169,9 @@ def gap_of(rules: Rules) -> float:
 
 
 def visit_time_of(rules: Rules) -> str | None:
-    return next((visit_time(value) for kind, value in rules._extensions if kind == VISIT_TIME), None)
+    return next(
+        (visit_time(value) for kind, value in rules._extensions if kind == VISIT_TIME), None
+    )
 
 
 @lru_cache(maxsize=256)

@@ -46,6 +46,7 @@ class Copy:
     etag: str | None = None
     last_modified: str | None = None
     max_age: float | None = None
+    revalidated: bool = False  # by a 304, rather than downloaded
 
     def lifetime(self, ttl: float) -> float:
         return ttl if self.max_age is None else min(ttl, max(self.max_age, MIN_LIFETIME))

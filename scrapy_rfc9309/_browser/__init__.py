@@ -1,0 +1,2 @@
+def gate_browsers(crawl):
+    pass

@@ -1,0 +1,1 @@
+"""The gate and the throttle, joined to a running Scrapy crawl."""

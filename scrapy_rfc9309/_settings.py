@@ -1,0 +1,132 @@
+"""The settings, read and checked once."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+from scrapy.utils.project import data_path
+
+from ._core.agents import Agent, read_agent
+from ._core.extensions import FOREVER
+from ._core.overrides import Override, read_overrides
+from ._core.text import did_you_mean
+
+#: Each number's default, least value, and what it must be.
+_NUMBERS = {
+    "RFC9309_CACHE_TTL": (86400, 0, "seconds, 0 or more"),
+    "RFC9309_UNREACHABLE_TTL": (300, 0.001, "seconds, more than 0"),
+    "RFC9309_UNREACHABLE_WAIT": (600, 0, "seconds, 0 or more"),
+    "RFC9309_MAX_SIZE": (512000, 512000, "a whole number, 512000 or more (RFC 9309 §2.5)"),
+    "RFC9309_MAX_PAUSE": (3600, 0, "seconds, 0 or more"),
+    "RFC9309_MAX_REFUSALS": (10, 0, "a whole number, 0 or more"),
+}
+_NAMES = [
+    *_NUMBERS,
+    "RFC9309_STORE",
+    "RFC9309_OVERRIDES",
+    "RFC9309_PAGE_DIRECTIVES",
+    "RFC9309_AUDIT_LOG",
+]
+_STORE_FILE = "rfc9309.sqlite"
+
+
+@dataclass(frozen=True)
+class Config:
+    obey: bool
+    agent: Agent | None
+    parser: Any
+    retries: int
+    cache_ttl: float
+    unreachable_ttl: float
+    unreachable_wait: float
+    max_size: int
+    max_pause: float
+    max_refusals: int
+    store: str
+    overrides: list[Override]
+    page_directives: frozenset[str]
+    audit_log: str | None
+
+
+def read_config(settings: BaseSettings) -> Config:
+    """Raise ValueError with the name, the value and what is accepted, if a setting is bad."""
+    for name in settings:
+        if isinstance(name, str) and name.upper().startswith("RFC9309_") and name not in _NAMES:
+            raise ValueError(f"Unknown setting {name}; {did_you_mean(name.upper(), _NAMES)}")
+    agent = settings["ROBOTSTXT_USER_AGENT"]
+    own_parser = settings.getpriority("ROBOTSTXT_PARSER")
+    return Config(
+        obey=_flag(settings, "ROBOTSTXT_OBEY"),
+        agent=read_agent(agent, "ROBOTSTXT_USER_AGENT", or_header=True) if agent else None,
+        parser=load_object(settings["ROBOTSTXT_PARSER"]) if own_parser else None,
+        retries=max(settings.getint("RETRY_TIMES"), 0) if _flag(settings, "RETRY_ENABLED") else 0,
+        cache_ttl=_number(settings, "RFC9309_CACHE_TTL"),
+        unreachable_ttl=_number(settings, "RFC9309_UNREACHABLE_TTL"),
+        unreachable_wait=_number(settings, "RFC9309_UNREACHABLE_WAIT"),
+        max_size=int(_number(settings, "RFC9309_MAX_SIZE", whole=True)),
+        max_pause=_number(settings, "RFC9309_MAX_PAUSE"),
+        max_refusals=int(_number(settings, "RFC9309_MAX_REFUSALS", whole=True)),
+        store=_text(settings, "RFC9309_STORE", "a URL") or _default_store(settings),
+        overrides=read_overrides(settings["RFC9309_OVERRIDES"], "RFC9309_OVERRIDES"),
+        page_directives=_directives(settings["RFC9309_PAGE_DIRECTIVES"]),
+        audit_log=_text(settings, "RFC9309_AUDIT_LOG", "a path"),
+    )
+
+
+def _flag(settings: BaseSettings, name: str) -> bool:
+    try:
+        return settings.getbool(name)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} is {settings[name]!r}; expected True or False") from None
+
+
+def _number(settings: BaseSettings, name: str, *, whole: bool = False) -> float:
+    default, least, accepted = _NUMBERS[name]
+    given = settings.get(name, default)
+    try:
+        number = float(given)
+    except (TypeError, ValueError, OverflowError):
+        number = -1
+    if isinstance(given, bool) or not isfinite(number) or number < least or (whole and number % 1):
+        raise ValueError(f"{name} is {given!r}; expected {accepted}")
+    return min(number, FOREVER)
+
+
+def _text(settings: BaseSettings, name: str, accepted: str) -> str | None:
+    given = settings[name]
+    if given is not None and not isinstance(given, (str, os.PathLike)):
+        # A dict or bytes may hold a password.
+        shown = repr(given) if isinstance(given, (int, float)) else f"a {type(given).__name__}"
+        raise ValueError(f"{name} is {shown}; expected {accepted}")
+    return str(given) if given else None
+
+
+def _default_store(settings: BaseSettings) -> str:
+    if settings["JOBDIR"]:
+        return f"sqlite:///{Path(settings['JOBDIR'], _STORE_FILE)}"
+    if settings.getbool("HTTPCACHE_ENABLED"):
+        return f"sqlite:///{Path(data_path(settings['HTTPCACHE_DIR']), _STORE_FILE)}"
+    return "memory://"
+
+
+def _directives(given: object) -> frozenset[str]:
+    names = [] if given is None else given
+    if isinstance(given, str):
+        try:
+            names = json.loads(given) if given.startswith("[") else given.replace(",", " ").split()
+        except ValueError:
+            names = None
+    if isinstance(names, (list, tuple, set, frozenset)):
+        chosen = frozenset(str(name).lower() for name in names)
+        if chosen <= {"nofollow", "noindex"}:
+            return chosen
+    raise ValueError(
+        f"RFC9309_PAGE_DIRECTIVES is {given!r}; expected a list of 'nofollow' and 'noindex'"
+    )

@@ -1,0 +1,46 @@
+"""Why a request did not go. An errback finds these in `failure.value`."""
+
+from __future__ import annotations
+
+from scrapy.exceptions import IgnoreRequest
+
+from ._core.rules import Decision
+from ._core.text import printable, without_passwords
+
+__all__ = ["OriginPaused", "RobotsDisallowed", "RobotsUnreachable"]
+
+
+class _Refusal(IgnoreRequest):
+    _headline: str
+
+    def __init__(self, url: str, origin: str, cause: str) -> None:
+        #: The refused URL, which after a redirect in a browser is not the request's.
+        self.url = without_passwords(url)
+        self.origin = origin
+        self.cause = printable(without_passwords(cause))
+        super().__init__(self.url, self.origin, self.cause)
+
+    def __str__(self) -> str:
+        return f"{self._headline}: {printable(self.url)} ({self.cause})"
+
+
+class RobotsDisallowed(_Refusal):
+    """A rule of robots.txt, or an override, forbids the URL."""
+
+    _headline = "Forbidden by robots.txt"
+
+    def __init__(self, url: str, origin: str, cause: str, decision: Decision | None = None) -> None:
+        super().__init__(url, origin, cause)
+        self.decision = decision
+
+
+class RobotsUnreachable(_Refusal):
+    """robots.txt could not be fetched, which forbids every URL (RFC 9309 §2.3.1.4)."""
+
+    _headline = "Refused while robots.txt is unreachable"
+
+
+class OriginPaused(_Refusal):
+    """The origin asks for a longer wait, or refuses more often, than the crawl accepts."""
+
+    _headline = "Gave up waiting"
