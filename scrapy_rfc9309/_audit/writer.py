@@ -44,7 +44,7 @@ def audit_path(template: str, spider: object, now: float) -> Path:
 
 
 class AuditLog:
-    """Appends each record with one write, so that a kill loses none and workers can share a file."""
+    """Appends each record in one write, so a kill loses none and workers can share a file."""
 
     def __init__(self, path: Path, now: float, **start: Any) -> None:
         self.path = path

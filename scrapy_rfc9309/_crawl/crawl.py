@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Protocol
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.utils.asyncio import create_looping_call
+from scrapy.utils.asyncio import create_looping_call, is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro
 
 from .._audit.writer import AuditLog, audit_path
@@ -32,9 +33,15 @@ from .throttle import Throttle
 from .timing import Timing, now
 
 
+class Renderer(Protocol):
+    async def render(self, flight: Flight) -> Response: ...
+
+    def copy_proxy(self, source: Request, target: Request) -> None: ...
+
+
 class Crawl:
-    #: Downloads a request that asks for a browser. Set when scrapy-playwright starts.
-    render: Callable[[Flight], Awaitable[Response]] | None = None
+    renderer: Renderer | None = None  # once scrapy-playwright has started
+    loop: asyncio.AbstractEventLoop  # unless the reactor is not asyncio's
 
     def __init__(self, crawler: Crawler) -> None:
         by_hand = internals.run_by_hand()
@@ -54,6 +61,9 @@ class Crawl:
         internals.on_engine(crawler, self._attach)
         crawler.signals.connect(self._opened, signals.spider_opened)
         crawler.signals.connect(self._closed, signals.spider_closed)
+
+    def use_renderer(self, renderer: Renderer) -> None:
+        self.renderer, self.refresher.fetcher.copy_proxy = renderer, renderer.copy_proxy
 
     def note_stranded(self, flight: Flight) -> None:
         """A request was still waiting when the crawl was stopped."""
@@ -98,6 +108,8 @@ class Crawl:
         internals.wrap(engine, "close_spider_async", close_spider_async)
 
     def _opened(self) -> None:
+        if is_asyncio_available():
+            self.loop = asyncio.get_event_loop()
         try:
             self.identity.read_spider()  # `scrapy shell` makes its spider only now
             scheduler = internals.scheduler_of(self._engine)

@@ -71,6 +71,8 @@ class Downloads:
         """Ask the gate, for the request as the middlewares so far have left it."""
         flight.agent = self._crawl.identity.agent_of(flight.request)
         flight.bypass = bool(flight.request.meta.get("dont_obey_robotstxt"))
+        if flight.request.meta.get("playwright") and self._crawl.renderer:
+            flight.via = "browser"
         await self._crawl.gate.check(flight)
 
     def hand_back(self, flight: Flight) -> Request:
@@ -127,7 +129,7 @@ class Downloads:
         return self._fetch(request, *args, **kwargs).addBoth(arrive)
 
     async def _fly(self, download: Download, request: Request) -> Response | Request:
-        origin = _checked_origin(request.url)
+        origin = checked_origin(request.url)
         if origin is None:
             return await self._middlewares(download, request)  # type: ignore[no-any-return]
         if request in self.flights:  # the same object, downloaded twice at once
@@ -162,15 +164,17 @@ class Downloads:
         try:
             if flight.decision is None and not flight.hop:  # RobotsMiddleware was bypassed
                 await self.check(flight)
-            if NOT_BEFORE in request.meta:
-                await self._throttle.delay(flight, now() + request.meta[NOT_BEFORE] - time.time())
-                del request.meta[NOT_BEFORE]
             while True:
+                if NOT_BEFORE in request.meta:
+                    wait = request.meta[NOT_BEFORE] - time.time()
+                    await self._throttle.delay(flight, now() + wait)
+                    del request.meta[NOT_BEFORE]
                 try:
                     return await self._attempt(flight, download)
                 except NotYet:
                     continue
                 except Refused:
+                    flight.refused = False
                     if again := self.count_refusal(flight):
                         return again
         except HandBack:
@@ -225,8 +229,8 @@ class Downloads:
         self._crawl.gate.recheck(flight)
         if flight.hop:
             return await self._send_hop(flight)
-        if request.meta.get("playwright") and self._crawl.render:
-            response = await self._crawl.render(flight)
+        if request.meta.get("playwright") and self._crawl.renderer:
+            response = await self._crawl.renderer.render(flight)
         else:
             await self.claim(flight)
             response = await self.handler(request)
@@ -256,7 +260,7 @@ class Downloads:
 
     async def _send_stray(self, request: Request) -> Response:
         """Gate a request that reached the handlers without passing the middlewares."""
-        origin = _checked_origin(request.url)
+        origin = checked_origin(request.url)
         if origin is None:
             return await self.handler(request)
         crawl = self._crawl
@@ -269,7 +273,7 @@ class Downloads:
         return response
 
 
-def _checked_origin(url: str) -> str | None:
+def checked_origin(url: str) -> str | None:
     try:
         return origin_of(url)
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from urllib.parse import urldefrag, urljoin
 
@@ -31,7 +32,7 @@ from .timing import now
 HOP = "_rfc9309_hop"
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 0.5, 2.0
 _COMPRESSION_OVERHEAD = 65536
-_META = {
+_META: dict[str, object] = {
     "dont_obey_robotstxt": True,
     "allow_offsite": True,
     "dont_cache": True,
@@ -68,6 +69,7 @@ class Fetcher:
     def __init__(self, crawler: Crawler, config: Config, reporter: Reporter) -> None:
         self._crawler, self._config, self._reporter = crawler, config, reporter
         self._downloading = 0
+        self.copy_proxy: Callable[[Request, Request], None] = copy_proxy
 
     async def fetch(self, asker: Asker) -> Copy | Failure:
         """Fetch the robots.txt of the asker's origin, with retries."""
@@ -92,7 +94,9 @@ class Fetcher:
             hop = Hop(abroad=origin_of(url) != asker.state.origin)
             known = earlier if earlier and earlier.url == url else None
             try:
-                response = await self._download(_request(url, hop, asker, known))
+                request = _request(url, hop, asker, known)
+                self.copy_proxy(asker.request, request)
+                response = await self._download(request)
             except OriginPaused as error:
                 return Failure(f"could not be fetched: {error.cause}", hopeless=True)
             except Exception as error:
@@ -176,15 +180,13 @@ def _request(url: str, hop: Hop, asker: Asker, known: Copy | None) -> Request:
             if key in source.meta
         },
     }
-    request = Request(
+    return Request(
         url,
         callback=NO_CALLBACK,
         headers={name: value for name, value in headers.items() if value},
         meta=meta,
         dont_filter=True,
     )
-    copy_proxy(source, request)
-    return request
 
 
 def _target(url: str, response: Response) -> str | None:

@@ -41,7 +41,7 @@ def require(owner: object, *paths: str) -> None:
 
 
 def on_engine(crawler: Crawler, attach: Callable[[ExecutionEngine], None]) -> None:
-    """Call `attach` before the engine can download. Unlike a signal's, its errors stop the crawl."""
+    """Call `attach` before the engine can download. Its errors, unlike a signal's, are fatal."""
     require(crawler, "_create_engine")
     require(pqueues, "_path_safe")
     create = crawler._create_engine

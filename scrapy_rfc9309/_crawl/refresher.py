@@ -57,14 +57,14 @@ class Refresher:
     ) -> None:
         self._crawler, self._config, self._origins = crawler, config, origins
         self._sharing, self._reporter = sharing, reporter
-        self.fetch = Fetcher(crawler, config, reporter).fetch
+        self.fetcher = Fetcher(crawler, config, reporter)
         self.running: dict[str, Bell] = {}
         self._started_at = now()
         if config.parser:
             build_from_crawler(config.parser, crawler, b"")  # a missing library shows at start
 
     def refresh(self, asker: Asker) -> Bell:
-        """Start a fetch unless one is under way. The bell rings when its outcome is in the state."""
+        """Start a fetch unless one is under way. The bell rings when the state is updated."""
         state = asker.state
         bell = self.running.get(state.origin)
         if bell is None:
@@ -97,7 +97,7 @@ class Refresher:
             await asker.wait(now() + _LEASE_POLL)
 
     async def _fetch_and_share(self, asker: Asker) -> None:
-        state, outcome = asker.state, await self.fetch(asker)
+        state, outcome = asker.state, await self.fetcher.fetch(asker)
         if isinstance(outcome, Copy):
             self._sharing.tell(lambda ledger: ledger.keep_copy(state.origin, outcome))
             await self._succeed(asker, outcome, now())

@@ -184,6 +184,7 @@ class Reporter:
             self._record("close", None, reason=reason, pages=self.tally.pages, lockout=lockout)
             self.audit.close()
             self.audit = None
+        self.fault = self.fault or RuntimeError("the crawl has closed")  # a browser may live on
         self.tally.close()
 
     def _resume(self, state: OriginState) -> None:

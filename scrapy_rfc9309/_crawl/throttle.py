@@ -87,7 +87,7 @@ class Throttle:
 
     async def delay(self, asker: Asker, until: float) -> None:
         """Wait out the Retry-After of the redirect that led here, or raise OriginPaused."""
-        cause = f"a redirect asked for a wait of {duration(max(until - now(), 0))}"
+        cause = f"a redirect leads to a wait of {duration(max(until - now(), 0))}"
         if until - now() > self._config.max_pause:
             raise self.give_up(asker, f"{cause}, more than RFC9309_MAX_PAUSE")
         try:

@@ -36,7 +36,7 @@ def from_any_thread() -> Callable[[Callable[[], None]], Any]:
         return asyncio.get_event_loop().call_soon_threadsafe
     from twisted.internet import reactor
 
-    return reactor.callFromThread  # type: ignore[attr-defined,no-any-return]
+    return reactor.callFromThread  # type: ignore[no-any-return,unused-ignore]
 
 
 class _Sleeper:
