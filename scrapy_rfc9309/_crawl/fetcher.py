@@ -32,6 +32,7 @@ from .timing import now
 HOP = "_rfc9309_hop"
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 0.5, 2.0
 _COMPRESSION_OVERHEAD = 65536
+_INHERITED = ("bindaddress", "download_timeout")
 _META: dict[str, object] = {
     "dont_obey_robotstxt": True,
     "allow_offsite": True,
@@ -169,17 +170,10 @@ def _request(url: str, hop: Hop, asker: Asker, known: Copy | None) -> Request:
         and known.last_modified
         and known.last_modified.encode("latin-1"),
     }
-    meta = _META | {
-        HOP: hop,
-        "dont_merge_cookies": hop.abroad,
-        # A slot of its own: a rendered page may hold its host's only one while it waits for us.
-        "download_slot": f"robots.txt of {origin_of(url)}",
-        **{
-            key: source.meta[key]
-            for key in ("bindaddress", "download_timeout")
-            if key in source.meta
-        },
-    }
+    meta = _META | {key: source.meta[key] for key in _INHERITED if key in source.meta}
+    meta[HOP], meta["dont_merge_cookies"] = hop, hop.abroad
+    # A slot of its own: a rendered page may hold its host's only one while it waits for us.
+    meta["download_slot"] = f"robots.txt of {origin_of(url)}"
     return Request(
         url,
         callback=NO_CALLBACK,

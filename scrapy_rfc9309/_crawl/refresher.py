@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+
 from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
@@ -58,6 +60,7 @@ class Refresher:
         self._crawler, self._config, self._origins = crawler, config, origins
         self._sharing, self._reporter = sharing, reporter
         self.fetcher = Fetcher(crawler, config, reporter)
+        self.fetch: Callable[[Asker], Awaitable[Copy | Failure]] = self.fetcher.fetch
         self.running: dict[str, Bell] = {}
         self._started_at = now()
         if config.parser:
@@ -97,7 +100,7 @@ class Refresher:
             await asker.wait(now() + _LEASE_POLL)
 
     async def _fetch_and_share(self, asker: Asker) -> None:
-        state, outcome = asker.state, await self.fetcher.fetch(asker)
+        state, outcome = asker.state, await self.fetch(asker)
         if isinstance(outcome, Copy):
             self._sharing.tell(lambda ledger: ledger.keep_copy(state.origin, outcome))
             await self._succeed(asker, outcome, now())

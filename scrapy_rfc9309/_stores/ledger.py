@@ -46,7 +46,9 @@ class Ledger:
     def keep_copy(self, origin: str, copy: Copy) -> None:
         fields = asdict(copy) | {"kept": self.store.retention}
         del fields["body"]
-        self.store.write(f"robots:{origin}", _dump(fields) + b"\n" + copy.body, self.store.retention)
+        self.store.write(
+            f"robots:{origin}", _dump(fields) + b"\n" + copy.body, self.store.retention
+        )
 
     def keep_failure(self, origin: str, failure: Failure, seconds: float) -> None:
         self.store.write(f"outage:{origin}", _dump(asdict(failure) | {"kept": seconds}), seconds)

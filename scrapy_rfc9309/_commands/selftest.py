@@ -1,0 +1,126 @@
+"""`scrapy robots selftest`: the project's own settings on the paths that nobody tests."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest, UsageError
+from scrapy.settings import BaseSettings, Settings
+from scrapy.utils.misc import load_object
+
+from .._browser import is_playwright, rendering_schemes
+from .._testing.process import crawl_to_end
+from .._testing.site import Site
+from ..exceptions import RobotsDisallowed
+from .isolation import FINAL, Isolation, add_middleware, isolated
+from .scenarios import TIMEOUT, Scenario, scenarios
+
+_REMOTE = ("PLAYWRIGHT_CDP_URL", "PLAYWRIGHT_CONNECT_URL")
+_QUICK = {
+    "CLOSESPIDER_TIMEOUT": 18,
+    "CONCURRENT_REQUESTS": 64,
+    "DOWNLOAD_TIMEOUT": TIMEOUT,
+    "HTTPPROXY_ENABLED": False,
+    "PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT": 8000,
+    "RFC9309_UNREACHABLE_WAIT": 0,
+    **dict.fromkeys(_REMOTE),
+}
+_LOOPBACK_ONLY = [
+    "--disable-background-networking",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+]
+
+
+class _Confinement:
+    """An add-on and a last middleware that keep the crawl short, and on the built-in sites."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> _Confinement:
+        return cls(crawler)
+
+    def update_settings(self, settings: BaseSettings) -> None:
+        settings.setdict(_QUICK | {"RETRY_TIMES": min(settings.getint("RETRY_TIMES"), 1)}, FINAL)
+        add_middleware(settings, type(self), 10**9)
+        # Any other handler may send its requests to a service.
+        handlers = {
+            scheme: handler
+            for scheme, handler in settings.getdict("DOWNLOAD_HANDLERS").items()
+            if not handler
+            or is_playwright(handler)
+            or load_object(handler).__module__.startswith("scrapy.")
+        }
+        settings.set("DOWNLOAD_HANDLERS", handlers, FINAL)
+        launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
+        launch.pop("proxy", None)
+        if (settings["PLAYWRIGHT_BROWSER_TYPE"] or "chromium") == "chromium":
+            args = [arg for arg in launch.get("args", ()) if not arg.startswith("--proxy")]
+            launch["args"] = args + _LOOPBACK_ONLY
+        settings.set("PLAYWRIGHT_LAUNCH_OPTIONS", launch, FINAL)
+
+    def process_request(self, request: Request) -> None:
+        spider = self._crawler.spider
+        assert isinstance(spider, _SelfTest)
+        request.meta.pop("proxy", None)
+        request.meta.pop("playwright_context_kwargs", None)
+        if not any(request.url.startswith(site.url()) for site in spider.sites):
+            raise IgnoreRequest("selftest contacts only its own sites")
+
+
+class _SelfTest(Spider):
+    name = "robots_selftest"
+    cases: list[Scenario]
+    sites: list[Site]
+    excused: set[str]
+
+    async def start(self) -> AsyncIterator[Request]:
+        for case in self.cases:
+            for path in case.requested:
+                # The sites share a host, but must not share its concurrency.
+                meta = {"download_slot": case.name, **case.meta}
+                yield Request(case.site.url(path), errback=self.failed, meta=meta)
+
+    def parse(self, response: Any) -> None:
+        """The sites keep the record."""
+
+    def failed(self, failure: Any) -> None:
+        error = failure.value
+        if isinstance(error, RobotsDisallowed) and getattr(error.decision, "override", None):
+            self.excused.add(error.url)
+
+
+def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
+    if operands:
+        raise UsageError("selftest takes no arguments")
+    browser, remote = "http" in rendering_schemes(settings), any(map(settings.get, _REMOTE))
+    sites: list[Site] = []
+    excused: set[str] = set()
+    with ExitStack() as open_sites:
+
+        def start(*script: Any) -> Site:
+            sites.append(open_sites.enter_context(Site(*script)))
+            return sites[-1]
+
+        cases = scenarios(start, browser and not remote)
+        confined = isolated(settings, opts, Isolation, _Confinement)
+        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "excused": excused})
+    faults = [case.fault(excused) for case in cases]
+    print(f"{'Case':<26} {'Expected':<20} Result")
+    for case, fault in zip(cases, faults, strict=True):
+        print(f"{case.name:<26} {case.expected:<20} {f'FAILED: {fault}' if fault else 'ok'}")
+    if not browser or remote:
+        why = "a remote browser cannot reach these sites" if browser else "none is set for http"
+        print(f"{'browser':<26} {'':<20} skipped: {why}")
+    failed = sum(map(bool, faults))
+    print(f"\n{len(cases) - failed} passed, {failed} failed")
+    if failed:
+        print('Is ADDONS = {"scrapy_rfc9309.Addon": 100} set? Add -L DEBUG to see the crawl.')
+    return int(bool(failed))
