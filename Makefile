@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+OLDEST_SCRAPY = 2.14.0
+
+.PHONY: demo demo-browser fleet test test-oldest lint soak bench
+
+demo: $(VENV)/has-base
+	$(BIN)/python sample_project/demo.py
+
+demo-browser: $(VENV)/has-test
+	$(BIN)/python sample_project/demo.py rendered
+
+fleet: $(VENV)/has-test
+	$(BIN)/python sample_project/fleet.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS=Scrapy==$(OLDEST_SCRAPY)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+soak: $(VENV)/has-base
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: $(VENV)/has-test
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(VENV)/has-base: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable . $(PINS)
+	touch $@
+
+$(VENV)/has-test: $(VENV)/has-base
+	$(BIN)/pip install --quiet --editable '.[test]' $(PINS)
+	touch $@
+
+$(VENV)/has-lint: $(VENV)/has-test
+	$(BIN)/pip install --quiet 'mypy==2.5.*' 'ruff==0.17.*'
+	touch $@
