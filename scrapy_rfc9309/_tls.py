@@ -15,22 +15,28 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-@cache
-def throwaway_certificate(purpose: str) -> tuple[ssl.SSLContext, str]:
-    """Return a server context, and the key's hash as Chromium writes it. The key dies with us."""
+def self_signed(name: str) -> tuple[bytes, str]:
+    """Return a new key with its certificate as PEM, and the key's hash as Chromium writes it."""
     key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, purpose)])
-    certificate = x509.CertificateBuilder(
-        name, name, key.public_key(), 1, today - timedelta(days=1), today + timedelta(days=300)
-    ).sign(key, hashes.SHA256())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    valid = today - timedelta(days=1), today + timedelta(days=300)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *valid)
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "key.pem")
-        path.write_bytes(secret + certificate.public_bytes(pem))
-        context.load_cert_chain(path)
     public = key.public_key().public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )
-    return context, b64encode(hashlib.sha256(public).digest()).decode()
+    digest = b64encode(hashlib.sha256(public).digest()).decode()
+    return secret + builder.sign(key, hashes.SHA256()).public_bytes(pem), digest
+
+
+@cache
+def throwaway_certificate(name: str) -> tuple[ssl.SSLContext, str]:
+    """Return a server context whose key dies with this process, and the key's hash."""
+    pem, digest = self_signed(name)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "key.pem")
+        path.write_bytes(pem)
+        context.load_cert_chain(path)
+    return context, digest

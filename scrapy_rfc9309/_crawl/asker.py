@@ -11,11 +11,7 @@ from .._core.pace import Spacing
 from .._core.policy import Policy
 from .._core.rules import Decision
 from .._core.state import OriginState
-from .timing import Bell, Timing, now
-
-
-class OutOfPatience(Exception):
-    """An asker can wait no longer. The message says why."""
+from .timing import Bell, OutOfPatience, Timing, now
 
 
 class Asker:

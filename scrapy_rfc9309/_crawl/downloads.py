@@ -21,7 +21,7 @@ from .._core.origins import origin_of
 from .._core.pace import is_refusal
 from .._core.policy import is_robots_txt
 from ..exceptions import RobotsUnreachable
-from .asker import Asker, OutOfPatience
+from .asker import Asker
 from .flight import Flight, HandBack, why_held
 from .internals import keep_out_of_cache, wrap
 from .lanes import Lane
@@ -29,7 +29,7 @@ from .lines import Lines, Place
 from .reporter import Halted
 from .returns import NOT_BEFORE, REFUSALS, past_filters
 from .throttle import REDIRECTS, retry_after_in, why_waiting
-from .timing import now
+from .timing import OutOfPatience, now
 
 if TYPE_CHECKING:
     from .crawl import Crawl

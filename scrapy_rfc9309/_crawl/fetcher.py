@@ -26,7 +26,7 @@ from .failures import failure_from
 from .internals import copy_proxy
 from .reporter import Reporter
 from .throttle import header, retry_after_in
-from .timing import now
+from .timing import OutOfPatience, now
 
 #: The meta key under which a request of ours carries its `Hop`.
 HOP = "_rfc9309_hop"
@@ -98,6 +98,8 @@ class Fetcher:
                 request = _request(url, hop, asker, known)
                 self.copy_proxy(asker.request, request)
                 response = await self._download(request)
+            except OutOfPatience:
+                raise
             except OriginPaused as error:
                 return Failure(f"could not be fetched: {error.cause}", hopeless=True)
             except Exception as error:

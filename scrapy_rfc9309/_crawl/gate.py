@@ -6,11 +6,11 @@ from .._core.policy import ROBOTS_TXT_ITSELF, Policy, is_robots_txt, spacing_for
 from .._core.rules import ROBOTS_PATH, Decision
 from .._settings import Config
 from ..exceptions import RobotsDisallowed, RobotsUnreachable
-from .asker import Asker, OutOfPatience
+from .asker import Asker
 from .identity import Identity
 from .refresher import Refresher
 from .reporter import Reporter
-from .timing import now
+from .timing import OutOfPatience, now
 
 _BYPASSED = Decision(allowed=True, reason="dont_obey_robotstxt")
 _SWITCHED_OFF = Decision(allowed=True, reason="ROBOTSTXT_OBEY is False")

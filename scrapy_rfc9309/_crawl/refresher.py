@@ -15,11 +15,11 @@ from .._core.rules import Rules
 from .._core.state import Origins, OriginState
 from .._core.status import Copy, Failure
 from .._settings import Config
-from .asker import Asker, OutOfPatience
+from .asker import Asker
 from .fetcher import Fetcher
 from .reporter import Reporter
 from .sharing import Sharing
-from .timing import Bell, now
+from .timing import Bell, OutOfPatience, now
 
 _LEASE_POLL = 0.1
 _SAME_MOMENT = 0.05  # ages read from a store differ by its latency

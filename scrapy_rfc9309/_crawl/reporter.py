@@ -153,15 +153,20 @@ class Reporter:
 
     def paused(self, state: OriginState, before: float) -> None:
         """An origin's pause, which was to end at `before`, has begun or grown."""
+        if self.fault:
+            return
         origin, cause, until = state.origin, state.pace.cause, state.pace.paused_until
         seconds = until - now()
         self._record("pause", origin, seconds=round(seconds, 3), cause=cause)
-        if origin not in self._resumptions:
+        earlier = self._resumptions.get(origin)
+        self._resumptions[origin] = call_at(until, partial(self._resume, origin, until))
+        if earlier is None:
             self.count("rfc9309/pauses")
             self.tally.add(origin, "pauses")
-            self._resumptions[origin] = call_at(until, partial(self._resume, state))
-        elif until - before < _WORTH_A_LINE:
-            return
+        else:
+            earlier.cancel()
+            if until - before < _WORTH_A_LINE:
+                return
         self._log.info(f"{origin}: {cause}; pausing its requests for {duration(seconds)}")
         self._signal(signals.origin_paused, origin=origin, seconds=seconds, cause=cause)
 
@@ -187,15 +192,14 @@ class Reporter:
         self.fault = self.fault or RuntimeError("the crawl has closed")  # a browser may live on
         self.tally.close()
 
-    def _resume(self, state: OriginState) -> None:
-        if state.pace.paused_until > now():
-            timer = call_at(state.pace.paused_until, partial(self._resume, state))
-            self._resumptions[state.origin] = timer
+    def _resume(self, origin: str, until: float) -> None:
+        if until > now():
+            self._resumptions[origin] = call_at(until, partial(self._resume, origin, until))
             return
-        del self._resumptions[state.origin]
+        self._resumptions.pop(origin, None)
         self.count("rfc9309/resumes")
-        self._log.debug(f"{state.origin}: the pause is over")
-        self._signal(signals.origin_resumed, origin=state.origin)
+        self._log.debug(f"{origin}: the pause is over")
+        self._signal(signals.origin_resumed, origin=origin)
 
     def _refused(self, asker: Asker, what: str, error: Exception) -> None:
         self.tally.add(asker.state.origin, what)

@@ -14,10 +14,10 @@ from .._core.text import duration
 from .._settings import Config
 from .._stores.ledger import PaceNote
 from ..exceptions import OriginPaused
-from .asker import Asker, OutOfPatience
+from .asker import Asker
 from .reporter import Reporter
 from .sharing import Sharing
-from .timing import now
+from .timing import OutOfPatience, now
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 

@@ -39,6 +39,10 @@ def from_any_thread() -> Callable[[Callable[[], None]], Any]:
     return reactor.callFromThread  # type: ignore[no-any-return,unused-ignore]
 
 
+class OutOfPatience(Exception):
+    """A wait cannot go on. The message says why."""
+
+
 class _Sleeper:
     __slots__ = ("deferred",)
 
@@ -72,8 +76,6 @@ class Timing:
         self._closing_at = inf
         self._grace = _GRACE
         self._closing = Bell()
-        self._abortable: set[Deferred[Any]] = set()
-        self._aborts: list[CallLaterResult] = []
 
     @property
     def closing(self) -> bool:
@@ -100,27 +102,27 @@ class Timing:
                 timer.cancel()
 
     async def abortable(self, work: Awaitable[_T]) -> _T:
-        """Await `work`, but cancel it if it outlasts the grace of a closing crawl."""
-        deferred = deferred_from_coro(work)
-        self._abortable.add(deferred)
-        if self.closing:
-            self._aborts.append(call_later(_GRACE, deferred.cancel))
-        try:
-            return await maybe_deferred_to_future(deferred)
-        finally:
-            self._abortable.discard(deferred)
+        """Await `work`, but raise OutOfPatience if it outlasts the grace of a closing crawl."""
+        running, since, done = deferred_from_coro(work), now(), Bell()
+
+        def ring(result: Any) -> Any:
+            done.ring()
+            return result
+
+        running.addBoth(ring)
+        while not done.rung:
+            if now() >= self.last_moment(since):
+                running.addErrback(lambda failure: None).cancel()
+                raise OutOfPatience("the crawl is closing")
+            await self.wait(self.last_moment(since), done)
+        return await maybe_deferred_to_future(running)
 
     def begin_closing(self) -> None:
         if not self.closing:
             self._closing_at = now()
             self._closing.ring()
-            self._aborts += [call_later(_GRACE, each.cancel) for each in self._abortable]
 
     def end(self) -> None:
         """Withdraw the grace."""
         self._closing_at, self._grace = now(), -_LONGEST_TIMER
         self._closing.ring()
-        for timer in self._aborts:
-            timer.cancel()
-        for deferred in list(self._abortable):
-            deferred.cancel()

@@ -1,0 +1,60 @@
+"""A loopback forward proxy that asks for a password, and records what it was asked for."""
+
+import select
+import socket
+import threading
+from contextlib import suppress
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from urllib.parse import urlsplit
+
+LOGIN = {"username": "joe", "password": "secret"}
+_AUTHORIZATION = b"proxy-authorization: basic am9lonnly3jlda=="
+
+
+class Proxy(ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url, self.targets = f"http://127.0.0.1:{self.server_address[1]}", []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(StreamRequestHandler):
+    rbufsize = 0
+
+    def handle(self):
+        with suppress(OSError, ValueError):
+            first, *headers = iter(lambda: self.rfile.readline().strip(), b"")
+            method, target, _ = first.decode().split()
+            if _AUTHORIZATION not in map(bytes.lower, headers):
+                challenge = b'Proxy-Authenticate: Basic realm="test"\r\nContent-Length: 0'
+                return self.wfile.write(
+                    b"HTTP/1.1 407 Who\r\nConnection: close\r\n%s\r\n\r\n" % challenge
+                )
+            parts = urlsplit(target if "://" in target else f"//{target}")
+            if parts.hostname == "127.0.0.1":
+                self.server.targets.append(target)
+                with socket.create_connection((parts.hostname, parts.port)) as site:
+                    self.relay(
+                        site, method, first.replace(f"http://{parts.netloc}".encode(), b""), headers
+                    )
+
+    def relay(self, site, method, first, headers):
+        if method == "CONNECT":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:
+            kept = [
+                line for line in headers if not line.lower().startswith((b"proxy-", b"connection"))
+            ]
+            site.sendall(b"\r\n".join([first, *kept, b"Via: test", b"Connection: close", b"", b""]))
+            self.wfile.write(site.recv(65536).replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+        while True:
+            for source in select.select([site, self.connection], [], [])[0]:
+                if not (data := source.recv(65536)):
+                    return
+                (self.connection if source is site else site).sendall(data)

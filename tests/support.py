@@ -1,0 +1,198 @@
+"""Real crawls for the tests: in this process, or in one that can be signalled."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pytest
+import pytest_twisted
+import scrapy
+from scrapy.crawler import CrawlerRunner
+from scrapy.utils.asyncio import call_later
+
+from scrapy_rfc9309.testing import Reply
+
+ROOT = Path(__file__).parent.parent
+USER_AGENT = "Mozilla/5.0 (compatible; ExampleBot/1.0; +https://example.com/bot)"
+PRIVATE = "User-agent: *\nDisallow: /private\n"
+CLOSED = "User-agent: *\nDisallow: /\n"
+SETTINGS = {
+    "ADDONS": {"scrapy_rfc9309.Addon": 100},
+    "CLOSESPIDER_TIMEOUT": 45,  # a hang fails its test instead of stopping the suite
+    "REMOTE_CONTROL_ENABLED": False,
+    "TELNETCONSOLE_ENABLED": False,
+    "USER_AGENT": USER_AGENT,
+}
+IN_FLIGHT = 0.4  # seconds in which a request that left before a refusal may still arrive
+
+
+def redirect(to, status=302, **headers):
+    return Reply(status, headers={"Location": to, **headers})
+
+
+def refusal(seconds, status=429, **options):
+    return Reply(status, headers={"Retry-After": str(seconds)}, **options)
+
+
+def pages(site, count):
+    return [site.url(f"/page/{number}") for number in range(count)]
+
+
+def served(site):
+    return [hit.path for hit in site.pages if hit.status == 200]
+
+
+def assert_quiet(site, seconds):
+    """Nothing reached the site in the pause after its first refusal, and something did later."""
+    refused = next(hit for hit in site.hits if hit.status in (429, 503))
+    later = [(hit.time - refused.answered, hit.path) for hit in site.hits if hit is not refused]
+    early = [
+        (after, path)
+        for after, path in later
+        if after < seconds and after > (0 if path == refused.path else IN_FLIGHT)
+    ]
+    assert not early
+    assert any(after >= seconds for after, _ in later)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def need(program):
+    path = os.environ.get(program.upper().replace("-", "_")) or shutil.which(program)
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{program} is not on PATH (on Debian: apt-get install {program})")
+    return path
+
+
+def until(holds, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not holds():
+        assert time.monotonic() < deadline, f"nothing happened for {timeout} s"
+        time.sleep(0.02)
+
+
+class Probe(scrapy.Spider):
+    name = "probe"
+    requests = ()
+    request_meta = {}
+
+    def __init__(self, **attributes):
+        super().__init__(**attributes)
+        self.responses, self.errors = [], {}
+
+    async def start(self):
+        for each in self.requests:
+            yield self.request(each)
+
+    def request(self, target):
+        if isinstance(target, str):
+            target = scrapy.Request(target, meta=self.request_meta)
+        return target.replace(errback=self.failed)
+
+    def parse(self, response):
+        self.responses.append(response)
+
+    def failed(self, failure):
+        assert failure.request.url not in self.errors
+        self.errors[failure.request.url] = failure.value
+
+
+@dataclass
+class Outcome:
+    crawler: object
+    fetched: list = field(init=False)
+
+    def __post_init__(self):
+        self.spider, self.stats = self.crawler.spider, self.crawler.stats.get_stats()
+        self.responses = getattr(self.spider, "responses", [])
+        self.errors = getattr(self.spider, "errors", {})
+        self.fetched = [response.url for response in self.responses]
+
+    def error_types(self):
+        return [type(error) for error in self.errors.values()]
+
+
+def start(requests=(), *, spider=Probe, attributes=None, meta=None, prepare=None, **settings):
+    """Return a crawler and the Deferred of its crawl."""
+    runner = CrawlerRunner(SETTINGS | settings)
+    crawler = runner.create_crawler(spider)
+    if prepare:
+        prepare(crawler)
+    arguments = {"requests": requests, "request_meta": meta or {}, **(attributes or {})}
+    return crawler, runner.crawl(crawler, **arguments)
+
+
+def finish(crawler, deferred):
+    pytest_twisted.blockon(deferred)
+    return Outcome(crawler)
+
+
+def crawl(*args, **options):
+    outcome = finish(*start(*args, **options))
+    if "CLOSESPIDER_TIMEOUT" not in options:
+        assert outcome.stats["finish_reason"] != "closespider_timeout"
+    return outcome
+
+
+def once(holds, then):
+    """While a crawl runs in this process, call `then` as soon as `holds` does."""
+    deadline = time.monotonic() + 45
+
+    def look():
+        if holds():
+            then()
+        elif time.monotonic() < deadline:
+            call_later(0.01, look)
+
+    look()
+
+
+class Worker:
+    """A crawl in its own process."""
+
+    def __init__(self, folder, name, urls, *, files=(), meta=None, clock_skew=0, **settings):
+        self._result, self._log = folder / f"{name}.json", folder / f"{name}.log"
+        job = {"urls": list(urls), "files": list(files), "settings": SETTINGS | settings}
+        (folder / f"{name}.job").write_text(
+            json.dumps(job | {"clock_skew": clock_skew, "meta": meta or {}})
+        )
+        command = [sys.executable, ROOT / "tests" / "worker.py", f"{name}.job", self._result]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait(self, timeout=60):
+        self.process.wait(timeout)
+        assert self._result.exists(), self.log
+        assert "Traceback" not in self.log
+        return json.loads(self._result.read_text())
+
+
+def scrapy_command(folder, *arguments, input=b""):
+    command = [sys.executable, "-m", "scrapy", *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, input=input, capture_output=True, timeout=90)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def make_project(folder, settings="", spider=""):
+    (folder / "scrapy.cfg").write_text("[settings]\ndefault = shop_settings\n")
+    (folder / "shop_spiders.py").write_text(f"import scrapy\n{spider}")
+    lines = [f"{name} = {value!r}" for name, value in SETTINGS.items()]
+    (folder / "shop_settings.py").write_text(
+        "\n".join([*lines, "SPIDER_MODULES = ['shop_spiders']", settings])
+    )

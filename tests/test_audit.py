@@ -1,0 +1,193 @@
+"""The audit log, and `scrapy robots report`."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from scrapy.selector import Selector
+
+from scrapy_rfc9309._audit.writer import AuditError
+from scrapy_rfc9309._crawl.extension import crawl_of
+from scrapy_rfc9309.testing import Reply
+
+from .support import (
+    CLOSED,
+    PRIVATE,
+    ROOT,
+    crawl,
+    finish,
+    once,
+    pages,
+    redirect,
+    refusal,
+    scrapy_command,
+    start,
+)
+
+LOG = {"RFC9309_AUDIT_LOG": "audit.jsonl", "RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
+FORMAT_1 = ROOT / "tests" / "formats" / "audit-1.jsonl"
+needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+
+
+def records(kind, path="audit.jsonl"):
+    found = map(json.loads, Path(path).read_text().splitlines())
+    return [record for record in found if record["type"] == kind]
+
+
+def report(*arguments):
+    return scrapy_command(".", "robots", "report", *arguments)
+
+
+def test_the_log_tells_what_the_sites_saw(site):
+    twin = site(PRIVATE)
+    shop = site(redirect(twin.url("/robots.txt")), {"/public": [refusal(0.2), "ok"]})
+    secret = shop.url("/private").replace("//", "//joe:hunter2@")
+    crawl([shop.url("/public"), secret, twin.url()], **LOG)
+    (body,) = records("body")
+    assert (
+        body["text"] == PRIVATE and body["sha256"] == hashlib.sha256(PRIVATE.encode()).hexdigest()
+    )
+    fetch = next(each for each in records("fetch") if each["origin"] == shop.url(""))
+    assert (fetch["status"], fetch["redirects"]) == (200, [twin.url("/robots.txt")])
+    refused = next(each for each in records("decision") if each["verdict"] == "disallowed")
+    assert (
+        refused.items()
+        >= {
+            "url": shop.url("/private"),
+            "agent": ["ExampleBot"],
+            "via": "http",
+            "group": "*",
+            "rule": "Disallow: /private",
+            "line": 2,
+        }.items()
+    )
+    received = [each.url(hit.path) for each in (shop, twin) for hit in each.hits]
+    assert sorted(each["url"] for each in records("send")) == sorted(received)
+    assert len(records("pause")) == 1 and records("close")[0]["pages"] == 2
+    assert "hunter2" not in Path("audit.jsonl").read_text()
+
+
+def test_the_path_takes_the_name_and_time(site):
+    crawl([site().url()], RFC9309_AUDIT_LOG="logs/100%/%(name)s-%(time)s.jsonl")
+    (path,) = Path("logs/100%").iterdir()
+    assert re.fullmatch(r"probe-\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\+00-00\.jsonl", path.name)
+
+
+def test_a_resumed_job_appends_and_is_not_shut_out_by_its_leftovers(site):
+    shop = site(PRIVATE)
+    crawl([shop.url()], JOBDIR="job", **LOG)
+    assert crawl([shop.url("/private")], JOBDIR="job", **LOG).stats["finish_reason"] == "finished"
+    assert len(records("close")) == 2 and report("audit.jsonl").returncode == 0
+
+
+@needs_full_device
+def test_a_full_disk_stops_the_crawl_at_start(site):
+    with pytest.raises(AuditError, match="No space left"):
+        crawl([site().url()], RFC9309_AUDIT_LOG="/dev/full")
+
+
+@needs_full_device
+def test_a_disk_that_fills_stops_the_crawl_and_nothing_goes_unrecorded(site, caplog):
+    shop = site("", {"*": Reply(delay=0.05)})
+    crawler, done = start(pages(shop, 100), JOBDIR="job", **LOG)
+
+    def fill():
+        audit = crawl_of(crawler).reporter.audit
+        audit.close()
+        audit._file = Path("/dev/full").open("wb", buffering=0)
+
+    once(lambda: shop.pages, fill)
+    outcome = finish(crawler, done)
+    assert outcome.stats["finish_reason"] == "audit_log_failed" and not outcome.errors
+    assert "No space left" in caplog.text and len(records("send")) == len(shop.hits) < 100
+
+
+@pytest.mark.parametrize(
+    ("robots", "reply", "reason", "code"),
+    [
+        (PRIVATE, "ok", "finished", 0),
+        (CLOSED, "ok", "robots_disallowed", 3),
+        (Reply(500), "ok", "robots_unreachable", 4),
+        (PRIVATE, refusal(86400), "origin_paused", 4),
+    ],
+)
+def test_a_lock_out_fails_the_report(site, caplog, robots, reply, reason, code):
+    shop = site(robots, {"*": reply})
+    outcome = crawl([shop.url(), shop.url("/private")], **LOG)
+    assert outcome.stats["finish_reason"] == reason
+    assert any(record.levelname == "ERROR" for record in caplog.records) == bool(code)
+    done = report("audit.jsonl", "--format", "junit")
+    assert done.returncode == code
+    assert len(ElementTree.fromstring(done.stdout).findall(".//failure")) == bool(code)
+
+
+def test_a_crawl_stopped_while_shut_out_fails_the_report(site):
+    settings = LOG | {"RFC9309_UNREACHABLE_WAIT": 600, "CLOSESPIDER_TIMEOUT": 1.5}
+    crawl([site(Reply(500)).url()], **settings)
+    assert report("audit.jsonl").returncode == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        (["disallowed"], 3),
+        (["unreachable,given-up"], 0),
+        (["bypassed", "disallowed"], 3),
+        (["x"], 2),
+    ],
+)
+def test_fail_on(options, code):
+    assert report(FORMAT_1, "--fail-on", *options).returncode == code
+
+
+def test_a_log_of_format_1_is_read_whole():
+    summary = json.loads(report(FORMAT_1, "--format", "json").stdout)
+    assert [(run["spider"], run["pages"]) for run in summary["runs"]] == [("site", 10), ("news", 3)]
+    shop = summary["origins"][0]
+    assert (shop["robots_txt"], shop["disallowed"], shop["required_gap"]) == ("200 (rules)", 2, 0.2)
+    assert shop["smallest_gap"] >= 0.2 and shop["refusing_rules"][0]["refused"] == 1
+    assert sum(origin["paused_seconds"] for origin in summary["origins"]) == pytest.approx(
+        2, abs=0.1
+    )
+    assert "contract 114" in report(FORMAT_1).stdout
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda data: None, "cannot be read"),
+        (lambda data: b"", "is empty"),
+        (lambda data: data[:-20], "is cut short at line"),
+        (lambda data: data[: data.rindex(b"{")], "is unfinished"),
+        (lambda data: data.replace(b"\n", b"\n[]\n", 1), "is corrupt at line 2"),
+        (lambda data: b"\xff" + data, "is not text"),
+        (lambda data: data.replace(b'"format":1', b'"format":2'), "has format 2"),
+    ],
+)
+def test_a_bad_log_fails_with_its_cause(spoil, message):
+    if (data := spoil(FORMAT_1.read_bytes())) is not None:
+        Path("bad").write_bytes(data)
+    done = report("bad")
+    assert done.returncode == 1 and message in done.stderr and not done.stdout
+
+
+def test_a_sites_text_stays_text_in_every_format(site):
+    rule = "/*<img src=x>[a](b)|`\x1b[2J]]>&amp;"
+    shop = site(f"User-agent: *\nDisallow: {rule}\n")
+    crawl([shop.url(rule.replace("*", "").replace("\x1b", "%1B")), shop.url()], **LOG)
+    shown = rule.replace("\x1b", "\\x1b")
+    outputs = {
+        name: report("audit.jsonl", "--format", name).stdout
+        for name in ("text", "json", "junit", "markdown", "html")
+    }
+    assert not any("\x1b" in output for output in outputs.values())
+    assert shown in outputs["text"]
+    assert shown in "".join(ElementTree.fromstring(outputs["junit"]).itertext())
+    page = Selector(text=outputs["html"])
+    assert shown in page.css("section li::text").get() and page.css("svg rect")
+    assert not page.css("img, script, link, [src], [href]")
+    row = outputs["markdown"].splitlines()[-1].partition("` |")[2]
+    assert row.count("|") == 5 and not set("<>[]`*") & set(row)
