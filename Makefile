@@ -25,7 +25,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-soak: $(VENV)/has-base
+soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak $(ARGS)
 
 bench: $(VENV)/has-test

@@ -1,5 +1,7 @@
 """Agents, overrides, a spider's questions, and page-level directives."""
 
+import json
+
 import pytest
 import pytest_twisted
 import scrapy
@@ -79,7 +81,8 @@ def test_crawlers_in_one_process_keep_their_own_agents_and_overrides(site):
 def test_overrides_select_by_agent_and_host_and_later_entries_win(site, caplog):
     partner, stranger = site(PRIVATE, host="127.0.0.2"), site(PRIVATE)
     project = [{"disallow": ["/cart", "/private/feed/long"]}, {"agent": "Other", "disallow": ["/"]}]
-    own = '[{"agent": "examplebot", "host": "*.0.0.2", "allow": ["/private/feed"], "reason": "c 114"}]'
+    entry = {"agent": "examplebot", "host": "*.0.0.2", "allow": ["/private/feed"]}
+    own = json.dumps([entry | {"reason": "c 114"}])
     paths = ("/cart", "/private/feed/long", "/private/x", "/private/feed/../x")
     urls = [shop.url(path) for shop in (partner, stranger) for path in paths]
     outcome = crawl(urls, RFC9309_OVERRIDES=project, attributes={"robots_overrides": own})

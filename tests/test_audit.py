@@ -97,7 +97,7 @@ def test_a_disk_that_fills_stops_the_crawl_and_nothing_goes_unrecorded(site, cap
     def fill():
         audit = crawl_of(crawler).reporter.audit
         audit.close()
-        audit._file = Path("/dev/full").open("wb", buffering=0)
+        audit._file = Path("/dev/full").open("wb", buffering=0)  # noqa: SIM115
 
     once(lambda: shop.pages, fill)
     outcome = finish(crawler, done)

@@ -114,7 +114,8 @@ def test_each_page_has_its_requests_agent_bypass_and_overrides(site):
     other = site(rules, host="127.0.0.2")
     shop, names = site(rules), ("plain", "news", "bypass", "partner")
     for name in names:
-        markup = f"<iframe src={other.url('/frame/' + name)}></iframe><script>open('/private/{name}/popup')</script>"
+        markup = f"<iframe src={other.url('/frame/' + name)}></iframe>"
+        markup += f"<script>open('/private/{name}/popup')</script>"
         shop.routes[f"/{name}"] = markup + f"<img src=/private/{name}><img src=/public/{name}>"
         other.routes[f"/frame/{name}"] = f"<img src=/private/{name}>"
 

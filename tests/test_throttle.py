@@ -220,6 +220,15 @@ def test_a_waiting_origin_holds_up_no_other_on_its_host(site, robots, settings):
     assert len(waiting.pages) <= 8
 
 
+def test_origins_whose_robots_txt_hangs_hold_up_no_other(site):
+    silent, healthy = [site(Reply(delay=600)) for _ in range(4)], site()
+    crawler, done = start(
+        [each.url() for each in silent] + pages(healthy, 5), CONCURRENT_REQUESTS=2
+    )
+    once(lambda: len(served(healthy)) == 5, lambda: close(crawler))
+    assert finish(crawler, done).stats["finish_reason"] == "stopped"
+
+
 def test_with_the_users_scheduler_few_requests_are_held_and_all_are_given_back(site):
     shop, schedulers, left = site("", {"*": refusal(60)}), [], []
 

@@ -32,9 +32,7 @@ class WorkerSpider(scrapy.Spider):
             yield {"file_urls": job["files"]}
 
     def failed(self, failure):
-        failed.append(
-            [failure.request.meta["first_url"], failure.type.__name__, str(failure.value)]
-        )
+        failed.append([failure.request.meta["first_url"], failure.type.__name__])
 
 
 def peak_mib():

@@ -31,10 +31,11 @@ def start_sites():
     limited.routes["*"] = ["ok", Reply(429, headers={"Retry-After": "2"}), "ok"]
     shop = Site(SHOP_RULES)
     stories = [shop.url(path) for path in ("/news/today", "/archive/1999", "/shoes")]
+    entries = "".join(f"<url><loc>{url}</loc></url>" for url in stories)
     shop.routes |= {
         "/": links("/shoes", "/shoes?sort=price", "/cart"),
         "/shoes": f'<img src="{bucket.url("/shoes.png")}">',
         "/app": "<img src=/logo.png><img src=/tracker.gif><script>fetch('/cart/count')</script>",
-        "/sitemap.xml": f"<urlset>{''.join(f'<url><loc>{u}</loc></url>' for u in stories)}</urlset>",
+        "/sitemap.xml": f"<urlset>{entries}</urlset>",
     }
     return {"shop": shop, "bucket": bucket, "recovering": recovering, "limited": limited}

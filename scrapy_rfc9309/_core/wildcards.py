@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 
 from .escapes import as_in_query
 
@@ -60,15 +61,17 @@ class WildcardIndex:
 
 
 def _rarest_gram(pieces: tuple[str, ...], buckets: dict[str, list[Wildcard]]) -> str:
-    grams = [
-        piece[at : at + _GRAM]
-        for piece in pieces
-        if piece and as_in_query(piece) == piece
-        for at in range(max(len(piece) - _GRAM, 0) + 1)
-    ]
-    # Any short gram is in most URLs, so it must be much rarer here to be worth choosing.
-    return min(
-        grams,
-        key=lambda gram: (len(buckets.get(gram, ())) + 1) << 3 * (_GRAM - len(gram)),
-        default="",
-    )
+    best, least = "", inf
+    for piece in reversed(pieces):  # patterns tend to differ at their ends
+        if not piece or as_in_query(piece) != piece:
+            continue
+        # A short gram is in most URLs, so it must be much rarer here to be worth choosing.
+        penalty = 8 ** max(_GRAM - len(piece), 0)
+        for at in range(max(len(piece) - _GRAM, 0), -1, -1):
+            gram = piece[at : at + _GRAM]
+            cost = (len(buckets.get(gram, ())) + 1) * penalty
+            if cost == 1:
+                return gram
+            if cost < least:
+                best, least = gram, cost
+    return best

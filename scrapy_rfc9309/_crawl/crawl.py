@@ -104,7 +104,9 @@ class Crawl:
             lockout = self.reporter.tally.lockout() if reason == "finished" else None
             await close(reason=lockout or reason)
 
-        internals.wrap(engine, "spider_is_idle", lambda: not self.room.flights and is_idle())
+        internals.wrap(
+            engine, "spider_is_idle", lambda: is_idle() and not self.room.keeps_spider_open()
+        )
         internals.wrap(engine, "close_spider_async", close_spider_async)
 
     def _opened(self) -> None:

@@ -250,7 +250,8 @@ class Downloads:
         assert flight.hop
         await self.claim(flight)
         flight.hop.before_sending(flight.request)
-        response = await flight.timing.abortable(self.handler(flight.request))
+        with self._crawl.room.if_stalled(flight):
+            response = await flight.timing.abortable(self.handler(flight.request))
         flight.hop.on_arrival(response)
         wait = retry_after_in(response.headers)
         if wait and is_refusal(response.status, wait):

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from math import inf
 
 from scrapy import Request
 from scrapy.core.engine import ExecutionEngine
+from scrapy.utils.asyncio import call_later
 
 from .._core.state import OriginState
 from .._core.text import duration
@@ -22,6 +25,8 @@ from .timing import Bell, Timing, now
 
 _CROWDED = 2000  # waiting requests; beyond this, long waits are spent in the scheduler
 _LONG_WAIT = 5.0
+_STALLED_AFTER = 2.0
+_MOST_STALLED = 128  # each holds a socket
 _ORIGINS_SHOWN = 10
 _HEAVY_STATE = 200_000  # bytes
 _serials = count()
@@ -91,6 +96,7 @@ class WaitingRoom:
     def __init__(self, engine: ExecutionEngine, timing: Timing, traffic: Traffic, log: Log) -> None:
         self._engine, self.timing, self.traffic, self._log = engine, timing, traffic, log
         self.flights: dict[Flight, bool] = {}  # and whether the downloader was counting each
+        self._stalled = 0
 
     def enter(self, flight: Flight) -> None:
         active = self._engine.downloader.active
@@ -102,6 +108,28 @@ class WaitingRoom:
     def leave(self, flight: Flight) -> None:
         if self.flights.pop(flight):
             self._engine.downloader.active.add(flight.request)
+
+    @contextmanager
+    def if_stalled(self, fetch: Flight) -> Iterator[None]:
+        """Take in a fetch of robots.txt that hangs, so that silent origins stop no others."""
+
+        def take_in() -> None:
+            if self._stalled < _MOST_STALLED:
+                self._stalled += 1
+                self.enter(fetch)
+
+        timer = call_later(_STALLED_AFTER, take_in)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if fetch in self.flights:
+                self._stalled -= 1
+                self.leave(fetch)
+
+    def keeps_spider_open(self) -> bool:
+        """A fetch of robots.txt does not, because whoever needs it does."""
+        return any(not flight.hop for flight in self.flights)
 
     def log_waits(self) -> None:
         waits: dict[str, tuple[float, str]] = {}

@@ -14,7 +14,7 @@ from scrapy.pqueues import ScrapyPriorityQueue
 from .extension import crawl_of
 from .internals import queue_directory
 from .lanes import KEY_PREFIX, LaneQueues
-from .returns import restore_filters
+from .returns import back_in_front
 
 
 class ReadyQueue:
@@ -50,7 +50,7 @@ class ReadyQueue:
         return cls(crawler, *args, **kwargs)
 
     def push(self, request: Request) -> None:
-        restore_filters(request)
+        back_in_front(request)
         self._lanes.push(request)
         self._length += 1
 

@@ -12,7 +12,7 @@ from scrapy.core.engine import ExecutionEngine
 
 from .internals import wake, wrap
 from .lanes import LaneQueues, Traffic
-from .returns import past_filters, restore_filters
+from .returns import past_filters, restore
 
 _HELD_IN_MEMORY = 1000
 _BATCH = 100  # requests to move aside before the event loop gets a turn
@@ -49,7 +49,7 @@ class Sidings:
         def next_request() -> Request | None:
             request = self._next(take)
             if request is not None:
-                restore_filters(request)
+                restore(request)
                 on_request(request)
             return request
 
