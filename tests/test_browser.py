@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import subprocess
 
 import pytest
 import scrapy
@@ -12,7 +11,7 @@ from scrapy_playwright.page import PageMethod
 from scrapy_playwright.provider import PlaywrightBrowserProvider
 
 from scrapy_rfc9309 import OriginPaused, RobotsDisallowed, RobotsUnreachable
-from scrapy_rfc9309._browser import guard, provider
+from scrapy_rfc9309._browser import guard
 from scrapy_rfc9309._browser.proxies import Proxies
 from scrapy_rfc9309.testing import Reply
 
@@ -257,12 +256,7 @@ def test_a_remote_chromium_is_gated_with_one_warning(site, caplog, remote_chromi
     assert caplog.text.count("NOT checked") == 1
 
 
-def test_without_devtools_routes_gate_what_they_can(site, caplog, monkeypatch):
-    """Chromium stands in for Firefox and WebKit, of which Playwright needs its own builds."""
-    plain = provider.Launch
-    monkeypatch.setattr(
-        provider, "Launch", lambda renderer, chromium, remote: plain(renderer, False, remote)
-    )
+def test_without_devtools_routes_gate_what_they_can(site, caplog, no_devtools):
     shop = site(
         PRIVATE, {"/": [refusal(1), f"{ASSETS}<script>{SOCKETS}; open('/private/popup')</script>"]}
     )
@@ -283,19 +277,3 @@ def test_playwright_on_its_own_thread_as_on_windows(site, worker):
     ).wait()
     assert outcome["fetched"] == [shop.url()] and outcome["failed"][0][1] == "RobotsDisallowed"
     assert shop.paths == {"/", "/away", "/public"}
-
-
-@pytest.fixture
-def remote_chromium(tmp_path):
-    port, options = free_port(), launch_options()
-    args = [
-        "--headless",
-        "--no-sandbox",
-        f"--remote-debugging-port={port}",
-        f"--user-data-dir={tmp_path}/remote",
-    ]
-    command = [options["executable_path"], *options["args"], *args]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as browser:
-        assert any("DevTools listening" in line for line in browser.stderr)
-        yield f"http://127.0.0.1:{port}"
-        browser.terminate()

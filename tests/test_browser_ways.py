@@ -39,6 +39,7 @@ WAYS = {
     "shared-worker-socket": "<script>new SharedWorker('/js/socketURL')</script>",
     "service-worker-socket": "<script>navigator.serviceWorker.register('/js/socketURL', {scope: '/js/socketURL/'})</script>",
 }
+WORKERS_SOCKETS = {name for name in WAYS if name.endswith("worker-socket")}
 SCRIPTS = {"fetch": "fetch('URL')", "socket": SOCKET}
 
 
@@ -104,8 +105,8 @@ def build(site, tls):
     return shop, other
 
 
-@pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
-def test_every_way_is_gated(site, tls):
+def try_every_way(site, tls=False, **settings):
+    """Return the ways whose forbidden URL arrived, and the User-Agents that were sent."""
     shop, other = build(site, tls)
     wanted = {f"/public/{name}" for name in NAMES}
 
@@ -122,12 +123,30 @@ def test_every_way_is_gated(site, tls):
         drive,
         launch={"args": ["--ignore-certificate-errors"]},
         meta={"playwright_context_kwargs": {"ignore_https_errors": True}},
+        **settings,
     )
     seen = shop.paths | other.paths
-    assert not {path for path in seen if path.startswith("/private")}
+    leaked = {name for name in NAMES if f"/private/{name}" in seen}
     assert wanted - seen == set()
-    assert outcome.stats["rfc9309/browser/disallowed"] >= len(NAMES)
-    assert {hit.headers["user-agent"] for hit in shop.hits + other.hits} == {USER_AGENT}
+    assert outcome.stats["rfc9309/browser/disallowed"] >= len(NAMES) - len(leaked)
+    return leaked, {hit.headers["user-agent"] for hit in shop.hits + other.hits}
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
+def test_every_way_is_gated(site, tls):
+    assert try_every_way(site, tls) == (set(), {USER_AGENT})
+
+
+def test_a_remote_chromium_lets_only_workers_sockets_past(site, remote_chromium):
+    settings = {"PLAYWRIGHT_CDP_URL": remote_chromium, "PLAYWRIGHT_LAUNCH_OPTIONS": {}}
+    leaked, _ = try_every_way(site, **settings)
+    assert leaked <= WORKERS_SOCKETS
+
+
+def test_routes_alone_let_past_only_what_the_warning_names(site, no_devtools):
+    leaked, _ = try_every_way(site)
+    unseen = {"redirect-hop", "beacon-on-leaving", "by_download", "by_rewriting_route"}
+    assert leaked <= unseen | {"shared-worker", "service-worker"} | WORKERS_SOCKETS
 
 
 def test_speculation_rules_send_nothing(site):

@@ -27,8 +27,9 @@ _PLAYWRIGHTS_FEATURES = "CDPScreenshotNewSurface"  # our switch replaces the one
 _TRUSTED_KEYS = "--ignore-certificate-errors-spki-list"
 _NO_DEVTOOLS = (
     "This browser has no DevTools protocol, so these are NOT checked against robots.txt or "
-    "throttled: redirect hops, shared and service workers, WebSockets from workers, speculation "
-    "rules, and requests that a route of your own continues"
+    "throttled: redirect hops, downloads, beacons sent on leaving a page, shared and service "
+    "workers, WebSockets from workers, speculation rules, and requests that a route of your own "
+    "continues"
 )
 _REMOTE = (
     "A remote browser takes no launch flags, so these are NOT checked against robots.txt or "
