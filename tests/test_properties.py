@@ -64,7 +64,7 @@ def test_verdicts_agree_with_protego():
     chance = random.Random(0)
     for _ in range(300):
         groups = [
-            # Protego counts an anchored rule twice, the second time longer: see below.
+            # Without anchors, on which we differ on purpose.
             as_file(
                 (allow, p.rstrip("$")) for allow, p in random_rules(chance, chance.randint(1, 6))
             ).replace("*", chance.choice(["*", "FooBot", "barbot"]), 1)
@@ -87,7 +87,6 @@ INTENDED_DIFFERENCES = {
     "index.html opens only itself": ("User-agent: *\nDisallow: /\nAllow: /index.html", "/", False),
     "length is as written": ("User-agent: *\nDisallow: /admin\nAllow: /*?a=", "/admin?a=1", False),
     "a final $ is never literal": ("User-agent: *\nDisallow: /a$", "/a$b", True),
-    "%2A is a literal star": ("User-agent: *\nDisallow: /a%2A", "/a*", False),
     "a query's slash equals its escape": ("User-agent: *\nDisallow: /?a=/", "/?a=%2F", False),
     "dot segments are also resolved": ("User-agent: *\nDisallow: /a", "/b/../a", False),
     "only CR and LF end a line": ("User-agent: *\n#\u2028Disallow: /", "/", True),

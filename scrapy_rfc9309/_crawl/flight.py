@@ -156,7 +156,7 @@ class WaitingRoom:
             left = f", {duration(max(until - now(), 0))} to go" if until < inf else ""
             lines.append(f"{origin}: {why}{left}; {counts[origin]} requests waiting")
         if lines:
-            self._log.info(f"Waiting for {len(counts)} origins:", *lines)
+            self._log.info(f"Origins that are waiting ({len(counts)}):", *lines)
 
     def _mind_the_scraper(self, flight: Flight) -> None:
         scraper, state = self._engine.scraper.slot, flight.state
