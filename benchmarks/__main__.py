@@ -1,0 +1,41 @@
+"""Run the benchmarks on loopback and print each result beside its target. Linux only."""
+
+import argparse
+import resource
+
+from . import crawls, fleet, limiters, memory, parsing
+
+GROUPS = {
+    "parsing": parsing.parsing,
+    "cpu": crawls.cpu,
+    "scale": crawls.scale,
+    "paused": crawls.paused,
+    "memory": memory.memory,
+    "stores": fleet.stores,
+    "browser": crawls.browser,
+    "limit": fleet.limit,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--files", help="a folder of real robots.txt files to parse too")
+    parser.add_argument("--rounds", type=int, default=3, help="crawls per median")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"unknown group {min(unknown)}")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    chosen = options.groups or list(GROUPS)
+    print("| Work | Result | Target |\n|---|---|---|")
+    for name in chosen:
+        for row in GROUPS[name](options):
+            print(f"| {' | '.join(row)} |", flush=True)
+    if "limit" in chosen:
+        print()
+        limiters.main()
+
+
+if __name__ == "__main__":
+    main()

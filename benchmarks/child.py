@@ -1,0 +1,81 @@
+"""One measured crawl, in a process of its own."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import scrapy
+from scrapy.exceptions import CloseSpider
+from scrapy.settings import Settings
+
+from scrapy_rfc9309._testing.process import crawl_to_end
+
+STOCK = {"ROBOTSTXT_OBEY": True}
+OURS = {"ADDONS": {"scrapy_rfc9309.Addon": 100}}
+_QUIET = {"LOG_LEVEL": "ERROR", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
+
+
+def peak_mib() -> float:
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+class Measured(scrapy.Spider):
+    """Queues `before` and fetches `warm_up`, and then times `urls`."""
+
+    name = "measured"
+    urls: list[str]
+    before: tuple[str, int] = ("", 0)
+    warm_up: list[str] = []
+    meta: dict[str, Any] = {}
+    #: Fill the scheduler first. Loopback answers so fast that it may otherwise stay nearly empty.
+    at_once = False
+    done = 0
+
+    async def start(self) -> AsyncIterator[scrapy.Request]:
+        prefix, count = self.before
+        for number in range(count):
+            yield scrapy.Request(f"{prefix}{number}")
+        for url in self.warm_up:
+            await self.crawler.engine.download_async(scrapy.Request(url, meta=self.meta))
+        self.began = time.process_time(), time.monotonic()
+        for url in self.urls:
+            if self.at_once:
+                self.crawler.engine.crawl(scrapy.Request(url, meta=self.meta))
+            else:
+                yield scrapy.Request(url, meta=self.meta)
+
+    def parse(self, response: Any) -> None:
+        self.done += 1
+        if self.done == len(self.urls):
+            cpu, wall = time.process_time() - self.began[0], time.monotonic() - self.began[1]
+            print(json.dumps({"cpu": cpu, "wall": wall, "peak_mib": peak_mib()}))
+            raise CloseSpider
+
+
+def launch(settings: dict[str, Any], folder: str, **arguments: Any) -> subprocess.Popen[str]:
+    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as job:
+        json.dump([_QUIET | settings, arguments], job)
+    return subprocess.Popen(
+        [sys.executable, __file__, job.name], cwd=folder, stdout=subprocess.PIPE, text=True
+    )
+
+
+def measure(settings: dict[str, Any], **arguments: Any) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        output = launch(settings, folder, **arguments).communicate()[0]
+    if not output:
+        raise RuntimeError("the crawl did not fetch every page")
+    result: dict[str, float] = json.loads(output)
+    return result
+
+
+if __name__ == "__main__":
+    chosen, spider_arguments = json.loads(Path(sys.argv[1]).read_text())
+    crawl_to_end(Settings(chosen | {"CLOSESPIDER_TIMEOUT": 600}), Measured, spider_arguments)

@@ -1,0 +1,94 @@
+"""What sharing a store costs, and how well a real crawl fills a site's limit."""
+
+from __future__ import annotations
+
+import shutil
+import socket
+import subprocess
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+from scrapy_rfc9309._audit.reader import read_log
+from scrapy_rfc9309.testing import Hit, Reply, Site
+
+from .child import OURS, launch, measure
+from .crawls import Row, ratio, side_by_side, urls
+from .limiters import steady, token_bucket
+from .server import serving
+
+_GAP = 0.2
+
+
+@contextmanager
+def _stores() -> Iterator[dict[str, str]]:
+    stores = {"SQLite": "sqlite:///store.db"}
+    if not shutil.which("redis-server"):
+        yield stores
+        return
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as redis:
+        try:
+            next(line for line in redis.stdout or () if "Ready to accept" in line)
+            yield stores | {"Redis": f"redis://127.0.0.1:{port}/0"}
+        finally:
+            redis.kill()
+
+
+def _four_workers(
+    site: Site, store: str, pages: int, **settings: object
+) -> list[dict[str, object]]:
+    with tempfile.TemporaryDirectory() as folder:
+        shared = OURS | settings | {"RFC9309_STORE": store, "RFC9309_AUDIT_LOG": "audit"}
+        shares = ([site.url(f"/{worker}/{n}") for n in range(pages)] for worker in range(4))
+        for worker in [launch(shared, folder, urls=share) for share in shares]:
+            worker.communicate()
+        return list(read_log(Path(folder, "audit")))
+
+
+def stores(options: Namespace) -> Iterator[Row]:
+    with _stores() as known, serving(1) as port:
+        work = urls(port, 1, 3000)
+        runs = (
+            partial(measure, OURS | {"RFC9309_STORE": url}, urls=work)
+            for url in ("memory://", *known.values())
+        )
+        memory, *others = side_by_side(options.rounds, "cpu", *runs)
+        for (name, url), seconds in zip(known.items(), others, strict=True):
+            yield f"CPU with {name}, to the memory store", ratio(seconds, memory), "<= 1.1x"
+
+            with Site(f"User-agent: *\nCrawl-delay: {_GAP}") as site:
+                log = _four_workers(site, url, 25)
+            sends = sorted(record["time"] for record in log if "gap" in record)
+            least = min(later - earlier for earlier, later in pairwise(sends))
+            used = _GAP * len(site.gaps) / sum(site.gaps)
+            result = f"{used:.0%}; least gap {least:.3f} s sent, {min(site.gaps):.3f} s received"
+            yield f"Four workers on Crawl-delay: {_GAP}, {name}", result, ">= 90%, never over"
+
+            good = Reply(delay=0.05)
+            with Site(
+                "", {"*": [good] * 200 + [Reply(429, headers={"Retry-After": "1"}), good]}
+            ) as site:
+                log = _four_workers(site, url, 120, CONCURRENT_REQUESTS=1)
+            heard = sorted(record["time"] for record in log if record["type"] == "pause")
+            result = f"{1000 * (heard[-1] - heard[0]):.0f} ms, to {len(heard) - 1} workers"
+            yield f"A pause reaches the others, {name}", result, "<= 100 ms"
+
+
+def limit(options: Namespace) -> Iterator[Row]:
+    admits, pages = token_bucket(steady(20)), 1500
+
+    def limited(hit: Hit) -> Reply:
+        return Reply() if admits(hit.time) else Reply(429, headers={"Retry-After": "1"})
+
+    with Site("", {"*": limited}) as site:
+        measure(OURS, urls=[site.url(f"/{number}") for number in range(pages)])
+    used, refused = pages / sum(site.gaps) / 20, 1 - pages / len(site.pages)
+    result = f"{used:.0%} used, {refused:.1%} refused"
+    yield f"{pages} pages from a real token bucket of 20/s", result, ">= 85%, <= 2%"

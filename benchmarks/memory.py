@@ -1,0 +1,79 @@
+"""Memory at scale, each figure from a fresh process."""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import tempfile
+import tracemalloc
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from scrapy_rfc9309._audit.page import as_html
+from scrapy_rfc9309._audit.summary import Summary
+from scrapy_rfc9309._core.policy import Policy
+from scrapy_rfc9309._core.state import Origins
+from scrapy_rfc9309._core.status import Copy
+
+from .child import peak_mib
+from .crawls import Row, ratio
+
+
+def _fresh(function: Callable[..., float], *arguments: Any) -> float:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def _visit(count: int) -> Origins:
+    origins = Origins()
+    for number in range(count):
+        state = origins[f"https://site{number}.example"]
+        body = b"User-agent: *\n" + b"".join(b"Disallow: /%d/%d\n" % (number, n) for n in range(12))
+        state.robots.succeed(Copy(f"{state.origin}/robots.txt", 200, body), 0, 86400)
+        state.policies["bot",] = Policy(("bot",), state.robots, [])
+        origins.weigh(state)
+    return origins
+
+
+def _kib_per_origin(count: int) -> float:
+    tracemalloc.start()
+    origins = _visit(count)
+    return tracemalloc.get_traced_memory()[0] / len(origins) / 1024
+
+
+def _growth_mib(count: int) -> float:
+    before = peak_mib()
+    _visit(count)
+    return peak_mib() - before
+
+
+def _report_mib(origins: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "audit.jsonl")
+        with path.open("w") as log:
+
+            def write(kind: str, time: float, **fields: object) -> None:
+                print(json.dumps({"type": kind, "run": "a", "time": time, **fields}), file=log)
+
+            write("start", 0, format=1)
+            for number in range(500_000):
+                origin = f"https://site{number % origins}.example"
+                about = {"origin": origin, "url": f"{origin}/{number}"}
+                write("decision", number, verdict="allowed", **about)
+                write("send", number, gap=1, clock="*", **about)
+            write("close", 500_000, reason="finished")
+        summary = Summary([])
+        summary.read(path)
+    sum(map(len, as_html(summary)))
+    return peak_mib()
+
+
+def memory(options: Namespace) -> Iterator[Row]:
+    sizes = [_fresh(_kib_per_origin, count) for count in (10_000, 1000)]
+    yield "Memory per origin at ten times the origins", ratio(*sizes, "KiB"), "<= 1.2x"
+    yield "The state of a million origins", f"{_fresh(_growth_mib, 10**6):.0f} MiB", "about 64 MiB"
+    for origins in (10, 100_000):
+        result = f"peak {_fresh(_report_mib, origins):.0f} MiB"
+        yield f"Report on a million records of {origins} origins", result, "< 200 MiB"
