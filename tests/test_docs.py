@@ -1,0 +1,126 @@
+"""Every example in the docs runs, in the sample project, with loopback for the outside world."""
+
+import doctest
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import scrapy_rfc9309
+from scrapy_rfc9309 import _settings
+
+from .browsing import ARGS
+from .support import ROOT, need
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RULES = "User-agent: *\nDisallow: /cart\nSitemap: /sitemap.xml\n"
+
+
+def examples(language, holding=""):
+    return [
+        pytest.param(source, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, source in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+        )
+        if re.search(holding, source, re.DOTALL)
+    ]
+
+
+@pytest.fixture
+def shop(site):
+    return site(RULES, {"/": "<a href=/shoes></a><a href=/cart></a>"})
+
+
+@pytest.fixture
+def run(shop, tmp_path):
+    shutil.copytree(ROOT / "sample_project", tmp_path, dirs_exist_ok=True)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    def run(script, **files):
+        for name, source in files.items():
+            Path(f"{name}.py").write_text(source.replace("https://example.com", shop.url("")))
+        done = subprocess.run(
+            ["sh", "-ec", script.replace("https://example.com", shop.url(""))],
+            env=os.environ | {"PATH": path},
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+        assert done.returncode == 0 and "ERROR" not in done.stderr, done.stdout + done.stderr
+        assert "/cart" not in shop.paths
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("source", examples("pycon"))
+def test_sessions(source):
+    session = doctest.DocTestParser().get_doctest(source, {}, "example", None, 0)
+    assert doctest.DocTestRunner().run(session).failed == 0
+
+
+@pytest.mark.parametrize("source", examples("python", "\nclass "))
+def test_spiders(run, source):
+    assert '{"url": ' in run("scrapy runspider example.py -o -:jsonl", example=source)
+
+
+@pytest.mark.parametrize("source", examples("python", "\ndef test_"))
+def test_tests(run, source):
+    assert "1 passed" in run("pytest test_example.py", test_example=source)
+
+
+@pytest.mark.parametrize("source", examples("python", "^(?!.*\n(class|def) )"))
+def test_settings(run, shop, source, tmp_path, request):
+    source = source.replace("/var/lib/crawls", str(tmp_path))
+    if "redis://" in source:
+        source = re.sub(r'redis://[^"]+', request.getfixturevalue("redis_server").url, source)
+    spider = "site"
+    if "PLAYWRIGHT" in source:
+        need("chromium")
+        spider = f"rendered -s 'PLAYWRIGHT_LAUNCH_OPTIONS={launch_json(source)}'"
+    crawl = f"SCRAPY_SETTINGS_MODULE=example scrapy crawl {spider} -a url=https://example.com/"
+    run(crawl, example=f"from sample.settings import *\n{source}")
+    assert "/" in shop.paths
+
+
+def launch_json(source):
+    """Return the example's launch options, kept to loopback."""
+    exec(source, settings := {})
+    return json.dumps(settings["PLAYWRIGHT_LAUNCH_OPTIONS"] | {"args": ARGS})
+
+
+@pytest.mark.parametrize("script", examples("sh", "^scrapy "))
+def test_commands(run, script):
+    run(script)
+
+
+def test_the_make_targets_and_tests_that_are_named_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    assert set(re.findall(r"`(test_\w+)`", text)) <= set(re.findall(r"def (test_\w+)", tests))
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert set(re.findall(r"[`\n]make ([a-z-]+)", text)) == set(targets)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (path or page.name)).read_text(), re.M)
+        slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert not anchor or anchor in slugs
+
+
+def test_the_reference_is_complete():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    source = "".join(path.read_text() for path in (ROOT / "scrapy_rfc9309").rglob("*.py"))
+    stats = re.findall(r'"(rfc9309/[a-z_/]*)', source)
+    names = [*scrapy_rfc9309.__all__, *scrapy_rfc9309.signals.__all__, *_settings._NAMES, *stats]
+    assert [name for name in names if name not in reference] == []
+    for name, (default, *_) in _settings._NUMBERS.items():
+        assert f"| `{name}` | {default} |" in reference
