@@ -47,7 +47,7 @@ def run(shop, tmp_path):
             Path(f"{name}.py").write_text(source.replace("https://example.com", shop.url("")))
         done = subprocess.run(
             ["sh", "-ec", script.replace("https://example.com", shop.url(""))],
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path)},
             capture_output=True,
             text=True,
             timeout=90,

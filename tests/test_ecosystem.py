@@ -1,6 +1,7 @@
 """Living with the rest of Scrapy, and the sample project."""
 
 import io
+import logging
 import shutil
 import subprocess
 import sys
@@ -49,7 +50,9 @@ def test_https_through_an_authenticated_proxy(site):
     assert not any("proxy-authorization" in hit.headers for hit in shop.hits)
 
 
-def test_images_pipeline(site):
+def test_images_pipeline(site, monkeypatch):
+    # Scrapy 2.14 logs a traceback here for every media request that fails, whatever the cause.
+    monkeypatch.setattr(logging.getLogger("scrapy.pipelines.media"), "disabled", True)
     image = io.BytesIO()
     Image.new("RGB", (2, 2)).save(image, "PNG")
     bucket = site(PRIVATE, {"*": [refusal(0.2), image.getvalue()]})
