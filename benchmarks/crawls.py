@@ -6,6 +6,7 @@ import os
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
@@ -22,6 +23,18 @@ def side_by_side(rounds: int, figure: str, *runs: Run) -> list[float]:
     return [median(column) for column in zip(*results, strict=True)]
 
 
+def on_one_core(rounds: int, *runs: Run) -> list[float]:
+    """Return the median CPU seconds of runs that share a core, and so its changes of speed."""
+
+    def pinned(run: Run) -> float:
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # this thread and its children
+        return run()["cpu"]
+
+    with ThreadPoolExecutor(len(runs)) as pool:
+        results = [list(pool.map(pinned, runs)) for _ in range(rounds)]
+    return [median(column) for column in zip(*results, strict=True)]
+
+
 def ratio(ours: float, theirs: float, unit: str = "s") -> str:
     return f"{ours / theirs:.3g}x ({ours:.3g} against {theirs:.3g} {unit})"
 
@@ -32,14 +45,15 @@ def urls(port: int, hosts: int, pages: int, path: str = "") -> list[str]:
 
 def cpu(options: Namespace) -> Iterator[Row]:
     with serving(3000) as port:
+        broad, distant = urls(port, 3000, 3), urls(port, 3000, 3, "/distant")
         for name, work, at_once, target in (
             ("one host, 3,000 pages", urls(port, 1, 3000), False, "<= 1.10x"),
-            ("3,000 hosts x 3 pages, queued at once", urls(port, 3000, 3), True, "<= 0.80x"),
-            ("3,000 hosts x 3 pages, from start()", urls(port, 3000, 3), False, "<= 0.80x"),
+            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.80x"),
+            ("the same from start(), answered in 100 ms", distant, False, "<= 0.80x"),
+            ("the same from start(), answered at once", broad, False, "<= 0.80x"),
         ):
             runs = (partial(measure, each, urls=work, at_once=at_once) for each in (OURS, STOCK))
-            figures = side_by_side(options.rounds, "cpu", *runs)
-            yield f"CPU, {name}, to stock", ratio(*figures), target
+            yield f"CPU, {name}, to stock", ratio(*on_one_core(options.rounds, *runs)), target
 
 
 def scale(options: Namespace) -> Iterator[Row]:

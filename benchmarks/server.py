@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 _ROBOTS = b"User-agent: *\n" + b"".join(b"Disallow: /private%d/\n" % n for n in range(12))
 _ROBOTS += b"Disallow: /*?sort=\n"
 _IMAGES = b"<html>" + b"".join(b"<img src='image%d'>" % n for n in range(30))
+_LATENCY = 0.1
 _REPLY = b"HTTP/1.1 %s\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n%s"
 
 
@@ -34,7 +35,11 @@ class _Protocol(asyncio.Protocol):
             status = b"429 Wait\r\nRetry-After: 3000"
         elif path.endswith(b"/gallery"):
             body = _IMAGES
-        self._transport.write(_REPLY % (status, len(body), body))
+        reply = _REPLY % (status, len(body), body)
+        if path.endswith(b"/distant"):
+            asyncio.get_running_loop().call_later(_LATENCY, self._transport.write, reply)
+        else:
+            self._transport.write(reply)
 
 
 def _serve(hosts: int, ready: Connection) -> None:
