@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from email.utils import formatdate
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_rfc9309 import OriginPaused, signals
 from scrapy_rfc9309._core.state import Origins
 from scrapy_rfc9309._crawl import crawl as crawl_module
-from scrapy_rfc9309._crawl import flight
+from scrapy_rfc9309._crawl import flight, sidings
 from scrapy_rfc9309.testing import Reply
 
 from .support import (
@@ -244,6 +245,47 @@ def test_with_the_users_scheduler_few_requests_are_held_and_all_are_given_back(s
     once(lambda: schedulers and len(schedulers[0].seen) == 1500, look_and_close)
     finish(crawler, done)
     assert left[0] > 400 and len(schedulers[0].queue) == 1500
+
+
+@pytest.fixture
+def small_backlog(monkeypatch):
+    monkeypatch.setattr(sidings, "_BACKLOG", 20)
+    monkeypatch.setattr(sidings, "_HELD_IN_MEMORY", 20)
+
+
+@pytest.mark.parametrize("settings", OWN_PARTS)
+def test_a_lazy_start_keeps_pace_with_a_waiting_origin(site, small_backlog, settings):
+    shop = site(delay(0.02))
+
+    class Lazy(Probe):
+        """The recipe from Scrapy's docs, over more URLs than would fit in memory."""
+
+        async def start(self):
+            for number in count():
+                self.read = number
+                if self.crawler.engine.needs_backout():
+                    await self.crawler.signals.wait_for(scrapy.signals.scheduler_empty)
+                yield scrapy.Request(shop.url(f"/{number}"))
+
+    outcome = crawl(spider=Lazy, CLOSESPIDER_PAGECOUNT=40, **settings)
+    assert len(shop.hits) >= 40 and outcome.spider.read < 100
+
+
+def test_an_eager_start_holds_up_nobody_behind_a_full_backlog(site, small_backlog):
+    waiting, healthy = site("", {"*": refusal(60)}), site()
+
+    class Eager(Probe):
+        async def start(self):
+            for number in range(20_000):
+                url = healthy.url(f"/{number}") if number == 500 else waiting.url(f"/{number}")
+                yield scrapy.Request(url)
+
+        def parse(self, response):
+            self.queued = self.crawler.stats.get_value("scheduler/enqueued")
+            raise scrapy.exceptions.CloseSpider
+
+    outcome = crawl(spider=Eager)
+    assert served(healthy) == ["/500"] and outcome.spider.queued < 20_000
 
 
 def test_a_crowd_of_waiting_requests_goes_back_to_the_scheduler(site, monkeypatch):

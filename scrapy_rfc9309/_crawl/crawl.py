@@ -29,6 +29,7 @@ from .refresher import Refresher
 from .reporter import Reporter
 from .sharing import Sharing
 from .sidings import Sidings
+from .starts import pace_start
 from .throttle import Throttle
 from .timing import Timing, now
 
@@ -116,7 +117,9 @@ class Crawl:
             self.identity.read_spider()  # `scrapy shell` makes its spider only now
             scheduler = internals.scheduler_of(self._engine)
             kind = RedisSidings if is_scrapy_redis(scheduler) else Sidings
-            kind(self._engine, self.traffic, scheduler).attach(self.downloads.depart)
+            sidings = kind(self._engine, self.traffic, scheduler)
+            sidings.attach(self.downloads.depart)
+            pace_start(self._engine, sidings, self.timing)
         except Exception as error:  # Scrapy would log it and crawl on
             self.reporter.fault = error
             self.stop("rfc9309_failed", error)

@@ -6,7 +6,7 @@ They are checked at start, so that an upgrade which moves one stops the crawl.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from operator import attrgetter
 from typing import Any
 
@@ -16,8 +16,11 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 
 _ENGINE_NEEDS = (
+    "_process_start_next",
     "_slot",
+    "_start",
     "close_spider_async",
+    "needs_backout",
     "spider_is_idle",
     "downloader.active",
     "downloader.fetch",
@@ -70,6 +73,19 @@ def wake(engine: ExecutionEngine) -> None:
     """Have the engine ask its scheduler now, rather than at its next five-second heartbeat."""
     if engine._slot and not engine._slot.closing:
         engine._slot.nextcall.schedule()
+
+
+def wrap_start_reader(
+    engine: ExecutionEngine, replacement: Callable[[], Awaitable[None]]
+) -> Callable[[], Awaitable[None]]:
+    """Replace, and return, the step that takes one request or item from `Spider.start()`."""
+    original = engine._process_start_next
+    wrap(engine, "_process_start_next", replacement)
+    return original
+
+
+def start_goes_on(engine: ExecutionEngine) -> bool:
+    return bool(engine._start and engine.spider and engine.running)
 
 
 def queue_directory(key: str) -> str:

@@ -36,6 +36,10 @@ class Queue(Protocol):
     def __len__(self) -> int: ...
 
 
+class SchedulerQueue(Queue, Protocol):
+    def can_pop(self) -> bool: ...
+
+
 _Q = TypeVar("_Q", bound=Queue)
 
 
@@ -73,8 +77,8 @@ class Traffic:
         self._engine, self._identity = engine, identity
         self._lanes: dict[str, Lane] = {}
         self.held: set[Lane] = set()
-        #: Whether lanes decide the order. Under the user's own queue they only hold requests back.
-        self.in_charge = False
+        #: Ours, in which lanes decide the order. Under the user's own they only hold requests back.
+        self.queues: list[SchedulerQueue] = []
         settings = engine.crawler.settings
         self._slots = settings.getdict("DOWNLOAD_SLOTS")
         self._concurrency = settings.getint("CONCURRENT_REQUESTS_PER_IP") or settings.getint(
@@ -106,7 +110,7 @@ class Traffic:
 
     def depart(self, request: Request) -> Lane:
         lane = self.lane_of(request)
-        if self.in_charge and lane.limit == inf:
+        if self.queues and lane.limit == inf:
             lane.limit = self.slot_of(request)[1]
         lane.out += 1
         lane.unsent += 1
@@ -141,7 +145,7 @@ class Traffic:
         self.changed(lane)
 
     def _unusual_agent(self, request: Request) -> object:
-        if b"User-Agent" not in request.headers:
+        if not request.headers or b"User-Agent" not in request.headers:
             return None
         agent = agent_in(self._identity.user_agent(request))
         return agent != agent_in(self._identity.user_agent()) and agent

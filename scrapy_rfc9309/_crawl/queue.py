@@ -32,7 +32,7 @@ class ReadyQueue:
         self._crawler, self._root = crawler, key
         self._queue_class, self._start_queue_class = downstream_queue_cls, start_queue_cls
         traffic = crawl_of(crawler).traffic
-        traffic.in_charge = True
+        traffic.queues.append(self)
         self._lanes = LaneQueues(traffic, self._open, self._discard)
         saved = startprios if isinstance(startprios, dict) else {}
         for name, priorities in saved.items():
@@ -58,6 +58,9 @@ class ReadyQueue:
         request = self._lanes.pop()
         self._length -= request is not None
         return request
+
+    def can_pop(self) -> bool:
+        return self._lanes.next_lane() is not None
 
     def peek(self) -> Request | None:
         lane = self._lanes.next_lane()

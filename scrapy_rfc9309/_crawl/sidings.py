@@ -15,6 +15,7 @@ from .lanes import LaneQueues, Traffic
 from .returns import past_filters, restore
 
 _HELD_IN_MEMORY = 1000
+_BACKLOG = 10_000  # waiting requests in our own queue, before a lazy start() is held
 _BATCH = 100  # requests to move aside before the event loop gets a turn
 
 
@@ -64,8 +65,19 @@ class Sidings:
         wrap(scheduler, "has_pending_requests", lambda: bool(self._lanes.queues) or has_pending())
         wrap(scheduler, "close", give_back_and_close)
 
+    def is_stuck(self) -> bool:
+        """Whether requests are queued, and none of them can be handed out now."""
+        if queues := self._traffic.queues:
+            return not any(queue.can_pop() for queue in queues) and any(queues)
+        return not self._has_room() and not self._lanes.next_lane()
+
+    def is_full(self) -> bool:
+        """Whether so many are stuck that it is better not to ask the spider for more."""
+        queues = self._traffic.queues
+        return (not queues or sum(map(len, queues)) >= _BACKLOG) and self.is_stuck()
+
     def _next(self, take: Callable[[], Request | None]) -> Request | None:
-        if self._traffic.in_charge:
+        if self._traffic.queues:
             return take()
         if (request := self._lanes.pop()) is not None:
             self._held -= 1
