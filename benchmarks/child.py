@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,18 @@ def peak_mib() -> float:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
+def _clocks() -> tuple[float, float]:
+    """Return CPU time, and wall time less what was spent waiting for the core."""
+    waited = int(Path("/proc/self/schedstat").read_text().split()[1]) / 1e9
+    return time.process_time(), time.monotonic() - waited
+
+
+def _meet(folder: Path) -> None:
+    (folder / str(os.getpid())).touch()
+    while len(os.listdir(folder)) < 2:
+        time.sleep(0.01)
+
+
 class Measured(scrapy.Spider):
     """Queues `before` and fetches `warm_up`, and then times `urls`."""
 
@@ -36,6 +49,8 @@ class Measured(scrapy.Spider):
     meta: dict[str, Any] = {}
     #: Fill the scheduler first. Loopback answers so fast that it may otherwise stay nearly empty.
     at_once = False
+    #: A folder in which to wait for another crawl, so that both are timed over the same seconds.
+    meet_in = ""
     done = 0
 
     async def start(self) -> AsyncIterator[scrapy.Request]:
@@ -44,7 +59,9 @@ class Measured(scrapy.Spider):
             yield scrapy.Request(f"{prefix}{number}")
         for url in self.warm_up:
             await self.crawler.engine.download_async(scrapy.Request(url, meta=self.meta))
-        self.began = time.process_time(), time.monotonic()
+        if self.meet_in:
+            _meet(Path(self.meet_in))
+        self.began, self.began_at = _clocks(), time.monotonic()
         for url in self.urls:
             if self.at_once:
                 self.crawler.engine.crawl(scrapy.Request(url, meta=self.meta))
@@ -54,8 +71,9 @@ class Measured(scrapy.Spider):
     def parse(self, response: Any) -> None:
         self.done += 1
         if self.done == len(self.urls):
-            cpu, wall = time.process_time() - self.began[0], time.monotonic() - self.began[1]
-            print(json.dumps({"cpu": cpu, "wall": wall, "peak_mib": peak_mib()}))
+            cpu, own = (end - start for end, start in zip(_clocks(), self.began, strict=True))
+            wall = time.monotonic() - self.began_at
+            print(json.dumps({"cpu": cpu, "own_wall": own, "wall": wall, "peak_mib": peak_mib()}))
             raise CloseSpider
 
 

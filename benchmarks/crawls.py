@@ -4,35 +4,39 @@ from __future__ import annotations
 
 import os
 import shutil
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
+from typing import Any
 
 from .child import OURS, STOCK, measure
 from .server import host, serving
 
 Row = tuple[str, str, str]  # work, result, target
-Run = Callable[[], dict[str, float]]
+Result = dict[str, float]
+Run = Callable[[], Result]
 
 
-def side_by_side(rounds: int, figure: str, *runs: Run) -> list[float]:
-    """Take turns, so that a busy spell of the machine hits all alike, and return the medians."""
-    results = [[run()[figure] for run in runs] for _ in range(rounds)]
-    return [median(column) for column in zip(*results, strict=True)]
+def on_one_core(*runs: Run) -> list[Result]:
+    """Run at the same time on the same core, so that its changes of speed hit all alike."""
 
-
-def on_one_core(rounds: int, *runs: Run) -> list[float]:
-    """Return the median CPU seconds of runs that share a core, and so its changes of speed."""
-
-    def pinned(run: Run) -> float:
+    def pinned(run: Run) -> Result:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # this thread and its children
-        return run()["cpu"]
+        return run()
 
     with ThreadPoolExecutor(len(runs)) as pool:
-        results = [list(pool.map(pinned, runs)) for _ in range(rounds)]
-    return [median(column) for column in zip(*results, strict=True)]
+        return list(pool.map(pinned, runs))
+
+
+def medians(figure: str, rounds: list[list[Result]]) -> list[float]:
+    return [median(each[figure] for each in column) for column in zip(*rounds, strict=True)]
+
+
+def cpu_seconds(rounds: int, *runs: Run) -> list[float]:
+    return medians("cpu", [on_one_core(*runs) for _ in range(rounds)])
 
 
 def ratio(ours: float, theirs: float, unit: str = "s") -> str:
@@ -53,19 +57,25 @@ def cpu(options: Namespace) -> Iterator[Row]:
             ("the same from start(), answered at once", broad, False, "<= 0.80x"),
         ):
             runs = (partial(measure, each, urls=work, at_once=at_once) for each in (OURS, STOCK))
-            yield f"CPU, {name}, to stock", ratio(*on_one_core(options.rounds, *runs)), target
+            yield f"CPU, {name}, to stock", ratio(*cpu_seconds(options.rounds, *runs)), target
+
+
+def _cpu_per_request(settings: dict[str, Any], work: list[str], times: int) -> Result:
+    total = sum(measure(settings, urls=work, at_once=True)["cpu"] for _ in range(times))
+    return {"cpu": 1000 * total / times / len(work)}
 
 
 def scale(options: Namespace) -> Iterator[Row]:
-    with serving(5000) as port:
+    with serving(3000) as port:
         for name, small, large in (
-            ("origins", (500, 3), (5000, 3)),
-            ("queue", (1, 2000), (1, 20000)),
+            ("origins", (300, 3), (3000, 3)),
+            ("queue", (1, 1500), (1, 15000)),
         ):
-            sizes = [urls(port, *large), urls(port, *small)]
-            runs = (partial(measure, OURS, urls=work, at_once=True) for work in sizes)
-            seconds = side_by_side(options.rounds, "cpu", *runs)
-            each = [1000 * total / len(work) for total, work in zip(seconds, sizes, strict=True)]
+            each = cpu_seconds(
+                options.rounds,
+                partial(_cpu_per_request, OURS, urls(port, *large), 1),
+                partial(_cpu_per_request, OURS, urls(port, *small), 8),  # for about as long
+            )
             yield f"CPU per request at ten times the {name}", ratio(*each, "ms"), "<= 1.2x"
 
 
@@ -73,12 +83,13 @@ def paused(options: Namespace) -> Iterator[Row]:
     with serving(2) as port:
         healthy, blocked = urls(port, 1, 3000), (f"http://{host(1)}:{port}/refuse", 100_000)
         for name, settings in (("in memory", OURS), ("with JOBDIR", OURS | {"JOBDIR": "job"})):
-            results = [
-                [measure(settings, urls=healthy, before=before) for before in (("", 0), blocked)]
-                for _ in range(options.rounds)
-            ]
-            alone, beside = (median(pair[side]["wall"] for pair in results) for side in (0, 1))
-            result = f"{alone / beside:.0%}, peak {results[0][1]['peak_mib']:.0f} MiB"
+            rounds = []
+            for _ in range(options.rounds):
+                with tempfile.TemporaryDirectory() as folder:
+                    run = partial(measure, settings, urls=healthy, meet_in=folder)
+                    rounds.append(on_one_core(run, partial(run, before=blocked)))
+            alone, beside = medians("own_wall", rounds)
+            result = f"{alone / beside:.0%}, peak {medians('peak_mib', rounds)[1]:.0f} MiB"
             yield f"Throughput beside 100,000 paused requests, {name}", result, ">= 90%"
 
 
@@ -97,6 +108,9 @@ def browser(options: Namespace) -> Iterator[Row]:
     with serving(1) as port:
         first, *rest = urls(port, 1, 21, "/gallery")
         arguments = {"urls": rest, "warm_up": [first], "meta": {"playwright": True}}
-        runs = (partial(measure, each | rendering, **arguments) for each in (OURS, STOCK))
-        seconds = side_by_side(options.rounds, "wall", *runs)
-    yield work, ratio(*(total / len(rest) for total in seconds)), "<= 1.25x"
+        # A browser needs every core, so these take turns.
+        rounds = [
+            [measure(each | rendering, **arguments) for each in (OURS, STOCK)]
+            for _ in range(options.rounds)
+        ]
+    yield work, ratio(*(total / len(rest) for total in medians("wall", rounds))), "<= 1.25x"

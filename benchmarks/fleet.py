@@ -17,7 +17,7 @@ from scrapy_rfc9309._audit.reader import read_log
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
 from .child import OURS, launch, measure
-from .crawls import Row, on_one_core, ratio, urls
+from .crawls import Row, cpu_seconds, ratio, urls
 from .limiters import steady, token_bucket
 from .server import serving
 
@@ -59,7 +59,7 @@ def stores(options: Namespace) -> Iterator[Row]:
             partial(measure, OURS | {"RFC9309_STORE": url}, urls=work)
             for url in ("memory://", *known.values())
         )
-        memory, *others = on_one_core(options.rounds, *runs)
+        memory, *others = cpu_seconds(options.rounds, *runs)
         for (name, url), seconds in zip(known.items(), others, strict=True):
             yield f"CPU with {name}, to the memory store", ratio(seconds, memory), "<= 1.1x"
 
