@@ -14,6 +14,7 @@ import pytest
 import scrapy
 from scrapy.core.downloader import Downloader
 from scrapy.core.scheduler import Scheduler
+from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused, signals
@@ -286,6 +287,38 @@ def test_an_eager_start_holds_up_nobody_behind_a_full_backlog(site, small_backlo
 
     outcome = crawl(spider=Eager)
     assert served(healthy) == ["/500"] and outcome.spider.queued < 20_000
+
+
+def test_start_feeds_no_closed_scheduler_behind_a_full_backlog(site, small_backlog):
+    shop, late = site(delay(60)), []
+
+    class Watched(Scheduler):
+        closed = False
+
+        def enqueue_request(self, request):
+            if self.closed:
+                late.append(request.url)
+            return super().enqueue_request(request)
+
+        def close(self, reason):
+            self.closed = True
+            return super().close(reason)
+
+    class Closing(Probe):
+        async def start(self):
+            yield scrapy.Request(shop.url("/first"))
+            yield scrapy.Request(shop.url("/held"))
+            await self.crawler.signals.wait_for(scrapy.signals.item_scraped)
+            for number, url in enumerate(pages(shop, 5000)):
+                if number == 500:  # by now nothing is in flight to delay the close
+                    call_later(0, close, self.crawler)
+                yield scrapy.Request(url)
+
+        def parse(self, response):
+            yield {}
+
+    outcome = crawl(spider=Closing, SCHEDULER=Watched, JOBDIR="job")
+    assert outcome.stats["finish_reason"] == "stopped" and not late
 
 
 def test_a_crowd_of_waiting_requests_goes_back_to_the_scheduler(site, monkeypatch):

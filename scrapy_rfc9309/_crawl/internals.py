@@ -88,6 +88,11 @@ def start_goes_on(engine: ExecutionEngine) -> bool:
     return bool(engine._start and engine.spider and engine.running)
 
 
+def end_start(engine: ExecutionEngine) -> None:
+    """Leave the rest of `Spider.start()` unread. A resumed job reads it again."""
+    engine._start = None
+
+
 def queue_directory(key: str) -> str:
     """Name a queue's directory in a JOBDIR as Scrapy does."""
     return pqueues._path_safe(key)

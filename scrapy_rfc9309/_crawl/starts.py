@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from scrapy.core.engine import ExecutionEngine
 
-from .internals import start_goes_on, wrap, wrap_start_reader
+from .internals import end_start, start_goes_on, wrap, wrap_start_reader
 from .sidings import Sidings
 from .timing import Timing, now
 
@@ -25,6 +25,8 @@ def pace_start(engine: ExecutionEngine, sidings: Sidings, timing: Timing) -> Non
                 return
         if sidings.is_full():  # the engine will take no break, and other origins need one
             await timing.wait(now())
+            if timing.closing:  # the scheduler may have closed meanwhile
+                end_start(engine)
 
     read_one = wrap_start_reader(engine, read_batch)
     wrap(engine, "needs_backout", lambda: needs_backout() or sidings.is_full())
