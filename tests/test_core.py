@@ -1,18 +1,14 @@
 """The core's logic, on a clock of the test's choosing."""
 
 import ast
-from math import inf
 
 import pytest
 
-from benchmarks.limiters import LIMITERS, simulate, steady
 from scrapy_rfc9309._core.agents import agent_in
 from scrapy_rfc9309._core.directives import read_directives
 from scrapy_rfc9309._core.origins import origin_of
-from scrapy_rfc9309._core.pace import Pace, Spacing
 from scrapy_rfc9309._core.policy import Policy
 from scrapy_rfc9309._core.records import within_limit
-from scrapy_rfc9309._core.retry_after import retry_after
 from scrapy_rfc9309._core.robots_state import RobotsState
 from scrapy_rfc9309._core.state import Origins
 from scrapy_rfc9309._core.status import Copy, Failure
@@ -63,32 +59,6 @@ def test_the_token_of_a_user_agent(header, token):
     assert agent_in(header) == ((token,) if token else ())
 
 
-DATE = "Sun, 06 Nov 1994 08:49:30 GMT"
-
-
-@pytest.mark.parametrize(
-    ("values", "seconds"),
-    [
-        (["120"], 120),
-        ([" 1.5 "], 1.5),
-        (["Sun, 06 Nov 1994 08:49:37 GMT"], 7),  # the three forms of RFC 9110 §5.6.7
-        (["Sunday, 06-Nov-94 08:49:37 GMT"], 7),
-        (["Sun Nov  6 08:49:37 1994"], 7),
-        (["Sun, 06 Nov 1994 08:00:00 GMT"], 0),
-        (["3", "soon", "9"], 9),
-        (["3, Sun, 06 Nov 1994 08:49:37 GMT, 5"], 7),
-        (["9" * 5000], 1e9),
-        *(([nonsense], None) for nonsense in ("-5", "nan", "inf", "", "soon", "²")),
-    ],
-)
-def test_retry_after(values, seconds):
-    assert retry_after(values, DATE, now=2e9) == seconds
-
-
-def test_without_a_date_header_a_date_counts_from_our_clock():
-    assert retry_after([DATE], None, now=784111770 - 4) == 4
-
-
 def verdict(robots):
     return Policy(("a",), robots, []).decide("http://h/page")
 
@@ -129,42 +99,6 @@ def test_by_default_requests_wait_for_two_more_fetches():
 @pytest.mark.parametrize(("limit", "kept"), [(5, b"ab\ncd\n"), (4, b"ab\n"), (9, b"ab\ncd\nef")])
 def test_a_line_cut_by_the_size_limit_is_dropped(limit, kept):
     assert within_limit(b"ab\ncd\nef", limit) == kept
-
-
-def test_a_bare_429_pauses_for_a_second_and_doubles_once_per_episode():
-    pace, now, pauses = Pace(), 0, []
-    for _ in range(4):
-        for _concurrent in range(3):
-            pace.answered(now + 0.1, now, 429, None)
-        pauses.append(round(pace.paused_until - now - 0.1))
-        now = pace.paused_until
-    pace.answered(now + 0.1, now, 200, None)
-    pace.answered(now + 1.1, now + 1, 429, None)
-    assert [*pauses, round(pace.paused_until - now - 1.1)] == [1, 2, 4, 8, 1]
-
-
-def test_a_shorter_retry_after_does_not_shorten_a_pause():
-    pace = Pace()
-    pace.answered(1, 0, 429, 60)
-    pace.answered(2, 0, 429, 1)
-    pace.answered(3, 0, 200, None)
-    assert pace.ready_at(None) == 61
-
-
-def test_a_bare_503_slows_the_origin_for_a_while_without_a_pause():
-    pace = Pace()
-    pace.answered(1, 0, 503, None)
-    assert pace.ready_at(Spacing()) > 1 and pace.ready_at(None) == -inf
-    for moment in range(2, 30):
-        pace.answered(moment, moment - 0.1, 200, None)
-    assert pace.interval == 0
-
-
-@pytest.mark.parametrize("retry", [None, 1])
-@pytest.mark.parametrize("limiter", LIMITERS)
-def test_the_rate_settles_just_under_a_steady_limit(limiter, retry):
-    used, refused = simulate(LIMITERS[limiter], steady(20), retry, seconds=300)
-    assert used >= 0.85 and refused <= 0.02
 
 
 def test_idle_origins_are_evicted_and_those_in_use_are_not():

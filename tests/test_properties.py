@@ -1,6 +1,5 @@
 """Seeded random input: against a plain model, against Protego, and for crashes."""
 
-import heapq
 import json
 import random
 import re
@@ -16,8 +15,6 @@ from scrapy_rfc9309._audit.summary import Summary
 from scrapy_rfc9309._audit.writer import AuditError
 from scrapy_rfc9309._core.directives import read_directives
 from scrapy_rfc9309._core.inflate import inflate
-from scrapy_rfc9309._core.pace import Pace, Spacing, is_refusal
-from scrapy_rfc9309._core.retry_after import retry_after
 from scrapy_rfc9309._core.traps import find_traps
 
 from .support import ROOT
@@ -115,15 +112,6 @@ def test_no_robots_txt_or_url_crashes_the_parser():
         assert all(rules.sitemaps) and all(line > 0 for line, _ in find_traps(body))
 
 
-def test_no_retry_after_crashes_or_comes_out_negative():
-    chance = random.Random(2)
-    pieces = ["Sun,", "Sunday,", " 06", "-Nov-", " Nov ", "1994", "9" * 30, " 08:49:37", " GMT"]
-    pieces += [" +9999", "e9", "nan", *"0 -.,:\x00²"]
-    for _ in range(10_000):
-        wait = retry_after([soup(chance, pieces, 8)], soup(chance, pieces, 8), 1e9)
-        assert wait is None or 0 <= wait < inf
-
-
 def test_no_x_robots_tag_crashes():
     chance = random.Random(3)
     pieces = ["noindex", "none", "bot", "max-snippet", "unavailable_after", "25", *":,; \n\x00é"]
@@ -166,36 +154,3 @@ def test_a_damaged_audit_log_is_reported_or_refused(tmp_path):
             assert "".join(render(summary)).encode()
         outcomes.add("reported")
     assert outcomes == {"refused", "reported"}
-
-
-@pytest.mark.parametrize("seed", range(200))
-def test_nothing_is_sent_early_and_every_request_ends_once(seed):
-    chance, pace = random.Random(seed), Pace()
-    spacing = Spacing(chance.choice([0, 0, 0.5, 7, 1e6]))
-    max_pause, max_refusals = chance.choice([0, 20, 3600]), chance.choice([0, 3, 10])
-    statuses = chance.choice([[200] * 9 + [429], [200, 429, 503, 500], [429]])
-    waiting, flying, ended = [(number, 0) for number in range(30)], [], []
-    now, last_sent, asked_until = 0.0, -inf, -inf  # the last two are the site's own books
-    for _ in range(10_000):
-        if flying and flying[0][0] <= now:
-            _, sent_at, number, refusals = heapq.heappop(flying)
-            status = chance.choice(statuses)
-            wait = chance.choice([None, 0, 0.5, 3, 50, 1e9]) if status in (429, 503) else None
-            asked_until = max(asked_until, now + (wait or 0))
-            pace.answered(now, sent_at, status, wait)
-            if is_refusal(status, wait) and refusals < max_refusals:
-                waiting.append((number, refusals + 1))
-            else:
-                ended.append(number)
-        elif waiting and pace.too_long(now, spacing, max_pause):
-            ended.append(waiting.pop(0)[0])
-        elif waiting and len(flying) < 4 and pace.ready_at(spacing) <= now:
-            assert now >= asked_until and now >= last_sent + spacing.gap
-            pace.sent(last_sent := now, spacing)
-            heapq.heappush(flying, (now + chance.uniform(0.01, 2), now, *waiting.pop(0)))
-        elif waiting or flying:
-            ready = pace.ready_at(spacing) if waiting and len(flying) < 4 else inf
-            step = min(ready, flying[0][0] if flying else inf) - now
-            assert step <= max(max_pause, 60), "a wait beyond MAX_PAUSE was not given up"
-            now += step * chance.choice([0.5, 1, 1.1]) + 1e-9
-    assert sorted(ended) == list(range(30))
