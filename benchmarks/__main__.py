@@ -3,7 +3,7 @@
 import argparse
 import resource
 
-from . import crawls, fleet, limiters, memory, parsing
+from . import crawls, fleet, limiters, memory, parsing, rendering
 
 GROUPS = {
     "parsing": parsing.parsing,
@@ -12,7 +12,7 @@ GROUPS = {
     "paused": crawls.paused,
     "memory": memory.memory,
     "stores": fleet.stores,
-    "browser": crawls.browser,
+    "browser": rendering.browser,
     "limit": fleet.limit,
 }
 

@@ -1,9 +1,8 @@
-"""Whole crawls on loopback, beside stock Scrapy and ungated scrapy-playwright."""
+"""Whole crawls on loopback, beside stock Scrapy."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -91,26 +90,3 @@ def paused(options: Namespace) -> Iterator[Row]:
             alone, beside = medians("own_wall", rounds)
             result = f"{alone / beside:.0%}, peak {medians('peak_mib', rounds)[1]:.0f} MiB"
             yield f"Throughput beside 100,000 paused requests, {name}", result, ">= 90%"
-
-
-def browser(options: Namespace) -> Iterator[Row]:
-    work = "Rendering a page with 30 images, to ungated"
-    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    if not chromium:
-        yield work, "skipped: no chromium on PATH", ""
-        return
-    args = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"]
-    rendering = {
-        "CONCURRENT_REQUESTS": 1,
-        "DOWNLOAD_HANDLERS": {"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
-        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": chromium, "args": args},
-    }
-    with serving(1) as port:
-        first, *rest = urls(port, 1, 21, "/gallery")
-        arguments = {"urls": rest, "warm_up": [first], "meta": {"playwright": True}}
-        # A browser needs every core, so these take turns.
-        rounds = [
-            [measure(each | rendering, **arguments) for each in (OURS, STOCK)]
-            for _ in range(options.rounds)
-        ]
-    yield work, ratio(*(total / len(rest) for total in medians("wall", rounds))), "<= 1.25x"

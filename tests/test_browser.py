@@ -20,6 +20,8 @@ from .proxy import LOGIN, Proxy
 from .support import PRIVATE, assert_quiet, free_port, pages, redirect, refusal, served
 from .test_throttle import assert_spaced, delay
 
+pytest_plugins = ["tests.browser_fixtures"]
+
 SOCKETS = "for (const p of ['/private', '/public']) new WebSocket(location.origin.replace('http', 'ws') + p + '/socket')"  # noqa: E501
 ASSETS = "<img src=/private><img src=/public>"
 

@@ -16,6 +16,8 @@ from scrapy_rfc9309.testing import Reply
 from .browsing import RENDERED, Driver, eventually, launch_options, render, script
 from .support import PRIVATE, USER_AGENT, redirect
 
+pytest_plugins = ["tests.browser_fixtures"]
+
 SOCKET = "new WebSocket(location.origin.replace('http', 'ws') + 'URL')"
 #: Markup for a page. URL is the target, OTHER another site, and /js/NAME a script below.
 WAYS = {
