@@ -15,7 +15,7 @@ from scrapy_rfc9309._audit.page import as_html
 from scrapy_rfc9309._audit.summary import Summary
 from scrapy_rfc9309._core.policy import Policy
 from scrapy_rfc9309._core.state import Origins
-from scrapy_rfc9309._core.status import Copy
+from scrapy_rfc9309._core.status import RobotsFile
 
 from .child import peak_mib
 from .crawls import Row, ratio
@@ -31,7 +31,7 @@ def _visit(count: int) -> Origins:
     for number in range(count):
         state = origins[f"https://site{number}.example"]
         body = b"User-agent: *\n" + b"".join(b"Disallow: /%d/%d\n" % (number, n) for n in range(12))
-        state.robots.succeed(Copy(f"{state.origin}/robots.txt", 200, body), 0, 86400)
+        state.robots.succeed(RobotsFile(f"{state.origin}/robots.txt", 200, body), 0, 86400)
         state.policies["bot",] = Policy(("bot",), state.robots, [])
         origins.weigh(state)
     return origins

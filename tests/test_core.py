@@ -11,7 +11,7 @@ from scrapy_rfc9309._core.policy import Policy
 from scrapy_rfc9309._core.records import within_limit
 from scrapy_rfc9309._core.robots_state import RobotsState
 from scrapy_rfc9309._core.state import Origins
-from scrapy_rfc9309._core.status import Copy, Failure
+from scrapy_rfc9309._core.status import FetchError, RobotsFile
 
 from .support import CLOSED, ROOT
 
@@ -66,17 +66,17 @@ def verdict(robots):
 def test_after_30_days_unreachable_with_no_copy_there_are_no_rules():
     robots = RobotsState()
     for day in range(30):
-        robots.fail(Failure("answered 500"), day * DAY, 300)
+        robots.fail(FetchError("answered 500"), day * DAY, 300)
         assert verdict(robots).unreachable
-    robots.fail(Failure("answered 500"), 30 * DAY, 300)
+    robots.fail(FetchError("answered 500"), 30 * DAY, 300)
     assert verdict(robots).allowed
 
 
 def test_a_good_copy_outlasts_any_outage():
     robots = RobotsState()
-    robots.succeed(Copy("http://h/robots.txt", 200, CLOSED.encode()), 0, DAY)
+    robots.succeed(RobotsFile("http://h/robots.txt", 200, CLOSED.encode()), 0, DAY)
     for day in (1, 100):
-        robots.fail(Failure("answered 500"), day * DAY, 300)
+        robots.fail(FetchError("answered 500"), day * DAY, 300)
         assert verdict(robots).line == 2
         assert robots.due_at == day * DAY + 300
 
@@ -84,14 +84,14 @@ def test_a_good_copy_outlasts_any_outage():
 @pytest.mark.parametrize(("max_age", "due"), [(None, DAY), (600, 600), (0, 60), (9 * DAY, DAY)])
 def test_a_shorter_max_age_is_honoured_down_to_a_minute(max_age, due):
     robots = RobotsState()
-    robots.succeed(Copy("http://h/robots.txt", 200, max_age=max_age), 0, DAY)
+    robots.succeed(RobotsFile("http://h/robots.txt", 200, max_age=max_age), 0, DAY)
     assert robots.due_at == due
 
 
 def test_by_default_requests_wait_for_two_more_fetches():
     robots, waits = RobotsState(), []
     for moment in (0, 302, 604):
-        robots.fail(Failure("answered 500"), moment, 300)
+        robots.fail(FetchError("answered 500"), moment, 300)
         waits.append(robots.worth_waiting(600))
     assert waits == [True, True, False]
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import redis
 
-from scrapy_rfc9309._core.status import Copy
+from scrapy_rfc9309._core.status import RobotsFile
 from scrapy_rfc9309._stores import open_store
 from scrapy_rfc9309._stores.base import StoreError
-from scrapy_rfc9309._stores.ledger import Ledger, PaceNote
 from scrapy_rfc9309._stores.memory import MemoryStore
+from scrapy_rfc9309._stores.schema import PaceUpdate, StoreSchema
 from scrapy_rfc9309._tls import self_signed
 
 from .support import PRIVATE, ROOT, crawl, free_port, until
@@ -66,24 +66,24 @@ def test_news_arrives_once(stores):
 
 
 def test_damaged_values_count_as_absent(stores):
-    ledger = Ledger(stores[0], "worker")
+    schema = StoreSchema(stores[0], "worker")
     for kind in ("robots", "outage", "rate"):
         stores[0].write(f"{kind}:http://h", b"\x80\x04cos\nsystem\n.", 100)
     stores[0].announce(b"[]")
-    found = ledger.find_robots("http://h")
-    assert (found.copy, found.failure, ledger.hear_paces()) == (None, None, [])
-    assert ledger.find_pace("http://h").rate is None
+    found = schema.look_up("http://h")
+    assert (found.file, found.error, schema.hear_paces()) == (None, None, [])
+    assert schema.find_pace("http://h").rate is None
 
 
 def test_a_store_of_format_1_opens_whole():
     with closing(sqlite3.connect("old.db")) as db:
         db.executescript((ROOT / "tests" / "formats" / "store-1.sql").read_text())
     with closing(open_store("sqlite:///old.db")) as store:
-        ledger = Ledger(store, "worker")
-        copy, _ = ledger.find_robots("https://shop.example").copy
-        note = ledger.find_pace("https://shop.example")
-    assert copy == Copy("https://shop.example/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
-    assert note == PaceNote(note.origin, note.seconds, "answered 429", (9.0, 10.0, 1.0))
+        schema = StoreSchema(store, "worker")
+        copy, _ = schema.look_up("https://shop.example").file
+        note = schema.find_pace("https://shop.example")
+    assert copy == RobotsFile("https://shop.example/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
+    assert note == PaceUpdate(note.scope, note.seconds, "answered 429", (9.0, 10.0, 1.0))
 
 
 def spoil(path, how):

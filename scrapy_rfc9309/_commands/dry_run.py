@@ -19,7 +19,7 @@ from .._addon import Addon
 from .._core.agents import Agent
 from .._core.records import within_limit
 from .._core.rules import ROBOTS_PATH, visit_time_of
-from .._core.status import Copy
+from .._core.status import RobotsFile
 from .._core.text import without_passwords
 from .._core.traps import find_traps
 from .._crawl.asker import Asker
@@ -118,11 +118,11 @@ class DryRun:
             meta["robots_agent"] = self._agent
         return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
 
-    async def _read_file(self, asker: Asker) -> Copy:
+    async def _read_file(self, asker: Asker) -> RobotsFile:
         assert self._body is not None
         limit = crawl_of(self._crawler).config.max_size
         body = within_limit(self._body, limit)
-        return Copy(asker.state.origin + ROBOTS_PATH, 200, body, len(self._body) > limit)
+        return RobotsFile(asker.state.origin + ROBOTS_PATH, 200, body, len(self._body) > limit)
 
     def _about(self, asker: Asker | None) -> dict[str, Any]:
         policy, copy = asker and asker.policy, asker and asker.state.robots.copy

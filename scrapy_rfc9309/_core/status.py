@@ -1,7 +1,7 @@
 """What a fetch of robots.txt means (RFC 9309 §2.3.1).
 
-A fetch ends in a `Copy`, which may hold no rules, or in a `Failure`, which closes the origin
-unless there is an earlier copy. `RobotsState` follows that over time.
+A fetch ends in a `RobotsFile`, which may hold no rules, or in a `FetchError`, which closes the
+origin unless there is an earlier copy. `RobotsState` follows that over time.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def meaning_of(status: int) -> Meaning:
 
 
 @dataclass(frozen=True, slots=True)
-class Copy:
+class RobotsFile:
     """An answer to go by. The body is empty unless the status is 2xx."""
 
     url: str  # after redirects
@@ -53,12 +53,12 @@ class Copy:
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class FetchError:
     cause: str  # completes "robots.txt ..."
     status: int | None = None
     retry_after: float | None = None
     #: The name does not resolve, the connection is refused or TLS fails: not worth waiting for.
-    hopeless: bool = False
+    permanent: bool = False
 
 
 def max_age_in(cache_control: str) -> float | None:

@@ -17,6 +17,7 @@ from scrapy.utils.defer import deferred_from_coro
 from .._audit.writer import AuditLog, audit_path
 from .._core.state import Origins
 from .._settings import read_config
+from .._stores.client import StoreClient
 from . import internals
 from .downloads import Downloads
 from .flight import Flight, WaitingRoom
@@ -27,7 +28,6 @@ from .log import Log
 from .redis_sidings import RedisSidings, is_scrapy_redis
 from .refresher import Refresher
 from .reporter import Reporter
-from .sharing import Sharing
 from .sidings import Sidings
 from .starts import pace_start
 from .throttle import Throttle
@@ -53,7 +53,7 @@ class Crawl:
         self.identity.read_spider()
         self.origins = Origins()
         self.reporter = reporter = Reporter(crawler, config, self.log, by_hand)
-        self.sharing = sharing = Sharing(config.store, self.log)
+        self.sharing = sharing = StoreClient(config.store, now, self.log)
         self.throttle = Throttle(config, self.origins, sharing, reporter)
         self.refresher = Refresher(crawler, config, self.origins, sharing, reporter)
         self.gate = Gate(config, self.identity, self.refresher, reporter)
@@ -124,8 +124,7 @@ class Crawl:
             self.reporter.fault = error
             self.stop("rfc9309_failed", error)
             return
-        if self.sharing.connected:
-            self.sharing.start()
+        self.sharing.start()
         if interval := self.crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self._ticker.start(interval, now=False)
         if not self.config.obey:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from OpenSSL import SSL
 from twisted.internet import error as twisted
 
-from .._core.status import Failure
+from .._core.status import FetchError
 from .._core.text import printable, without_passwords
 
 # Scrapy's own classes are matched by name, because older releases lack them.
@@ -25,13 +25,13 @@ _HOPELESS: tuple[tuple[str, tuple[type[BaseException], ...], str], ...] = (
 )
 
 
-def failure_from(error: Exception) -> Failure:
+def failure_from(error: Exception) -> FetchError:
     chain = list(_causes(error, 8))
     for words, classes, name in _HOPELESS:
         if any(isinstance(each, classes) or type(each).__name__ == name for each in chain):
-            return Failure(f"could not be fetched: {words}", hopeless=True)
+            return FetchError(f"could not be fetched: {words}", permanent=True)
     detail = printable(without_passwords(f"{type(error).__name__}: {error}"), 200).rstrip(": .")
-    return Failure(f"could not be fetched ({detail})", hopeless="invalid hostname" in detail)
+    return FetchError(f"could not be fetched ({detail})", permanent="invalid hostname" in detail)
 
 
 def _causes(error: BaseException, depth: int) -> Iterator[BaseException]:

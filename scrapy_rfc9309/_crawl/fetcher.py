@@ -17,7 +17,7 @@ from .._core.inflate import inflate
 from .._core.origins import origin_of
 from .._core.records import within_limit
 from .._core.rules import ROBOTS_PATH
-from .._core.status import MAX_REDIRECTS, Copy, Failure, Meaning, max_age_in, meaning_of
+from .._core.status import MAX_REDIRECTS, FetchError, Meaning, RobotsFile, max_age_in, meaning_of
 from .._core.text import printable, without_passwords
 from .._settings import Config
 from ..exceptions import OriginPaused
@@ -72,7 +72,7 @@ class Fetcher:
         self._downloading = 0
         self.copy_proxy: Callable[[Request, Request], None] = copy_proxy
 
-    async def fetch(self, asker: Asker) -> Copy | Failure:
+    async def fetch(self, asker: Asker) -> RobotsFile | FetchError:
         """Fetch the robots.txt of the asker's origin, with retries."""
         patience = max(self._config.unreachable_wait, _LONGEST_RETRY_PAUSE)
         latest, pause = now() + min(patience, self._config.max_pause), _FIRST_RETRY_PAUSE
@@ -80,7 +80,7 @@ class Fetcher:
             redirects: list[str] = []
             outcome = await self._follow(asker, redirects)
             self._reporter.fetched(asker.state.origin, outcome, redirects)
-            if isinstance(outcome, Copy) or not retries_left or asker.timing.closing:
+            if isinstance(outcome, RobotsFile) or not retries_left or asker.timing.closing:
                 break
             if outcome.retry_after and now() + outcome.retry_after > latest:
                 break
@@ -88,7 +88,7 @@ class Fetcher:
             pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
         return outcome
 
-    async def _follow(self, asker: Asker, redirects: list[str]) -> Copy | Failure:
+    async def _follow(self, asker: Asker, redirects: list[str]) -> RobotsFile | FetchError:
         url, earlier = asker.state.origin + ROBOTS_PATH, asker.state.robots.copy
         self._reporter.count("robotstxt/request_count")
         while True:
@@ -101,7 +101,7 @@ class Fetcher:
             except OutOfPatience:
                 raise
             except OriginPaused as error:
-                return Failure(f"could not be fetched: {error.cause}", hopeless=True)
+                return FetchError(f"could not be fetched: {error.cause}", permanent=True)
             except Exception as error:
                 self._reporter.count(f"robotstxt/exception_count/{type(error)}")
                 return failure_from(error)
@@ -112,29 +112,33 @@ class Fetcher:
                 return self._read(url, response, hop, known)
             if wait := retry_after_in(response.headers):
                 if wait > max(self._config.unreachable_wait, _LONGEST_RETRY_PAUSE):
-                    return Failure("redirected with a long Retry-After", retry_after=wait)
+                    return FetchError("redirected with a long Retry-After", retry_after=wait)
                 await _sleep(asker, wait)
             redirects.append(url := target)
 
-    def _read(self, url: str, response: Response, hop: Hop, known: Copy | None) -> Copy | Failure:
+    def _read(
+        self, url: str, response: Response, hop: Hop, known: RobotsFile | None
+    ) -> RobotsFile | FetchError:
         status, headers, limit = response.status, response.headers, self._config.max_size
         max_age = max_age_in(header(headers, "Cache-Control") or "")
         if status == 304 and known:
             max_age = known.max_age if max_age is None else max_age
             return replace(known, max_age=max_age, revalidated=True)
         if meaning_of(status) is Meaning.UNREACHABLE:
-            return Failure(f"answered {status}", status, retry_after_in(headers))
+            return FetchError(f"answered {status}", status, retry_after_in(headers))
         if meaning_of(status) is not Meaning.RULES:
-            return Copy(url, status, max_age=max_age)
+            return RobotsFile(url, status, max_age=max_age)
         try:
             body = inflate(response.body, hop.encoding, limit + 1)
         except ValueError as error:
-            return Failure(f"could not be decoded: {printable(str(error), 200)}")
+            return FetchError(f"could not be decoded: {printable(str(error), 200)}")
         if len(body) <= limit and {"dataloss", "download_stopped"} & set(response.flags):
-            return Failure("was cut short")
+            return FetchError("was cut short")
         etag, modified = header(headers, "ETag"), header(headers, "Last-Modified")
         truncated = len(body) > limit
-        return Copy(url, status, within_limit(body, limit), truncated, etag, modified, max_age)
+        return RobotsFile(
+            url, status, within_limit(body, limit), truncated, etag, modified, max_age
+        )
 
     async def _download(self, request: Request) -> Response:
         # A receiver costs every page of the crawl something, so we listen only while fetching.
@@ -161,7 +165,7 @@ async def _sleep(asker: Asker, seconds: float) -> None:
         await asker.wait(until)
 
 
-def _request(url: str, hop: Hop, asker: Asker, known: Copy | None) -> Request:
+def _request(url: str, hop: Hop, asker: Asker, known: RobotsFile | None) -> Request:
     source = asker.request
     headers = {
         "Accept": "text/plain, */*",

@@ -13,12 +13,13 @@ from scrapy.utils.python import to_unicode
 
 from .._core.rules import Rules
 from .._core.state import Origins, OriginState
-from .._core.status import Copy, Failure
+from .._core.status import FetchError, RobotsFile
 from .._settings import Config
+from .._stores.client import StoreClient
+from .._stores.schema import StoredFile
 from .asker import Asker
 from .fetcher import Fetcher
 from .reporter import Reporter
-from .sharing import Sharing
 from .timing import Bell, OutOfPatience, now
 
 _LEASE_POLL = 0.1
@@ -54,13 +55,13 @@ class Refresher:
         crawler: Crawler,
         config: Config,
         origins: Origins,
-        sharing: Sharing,
+        sharing: StoreClient,
         reporter: Reporter,
     ) -> None:
         self._crawler, self._config, self._origins = crawler, config, origins
         self._sharing, self._reporter = sharing, reporter
         self.fetcher = Fetcher(crawler, config, reporter)
-        self.fetch: Callable[[Asker], Awaitable[Copy | Failure]] = self.fetcher.fetch
+        self.fetch: Callable[[Asker], Awaitable[RobotsFile | FetchError]] = self.fetcher.fetch
         self.running: dict[str, Bell] = {}
         self._started_at = now()
         if config.parser:
@@ -85,52 +86,55 @@ class Refresher:
             # The fault is ours or the parser's. Either way the gate must not open.
             interrupted = isinstance(error, OutOfPatience)
             cause = f"was not fetched: {error}" if interrupted else f"could not be read: {error!r}"
-            self._fail(state, Failure(cause, hopeless=True), now(), quietly=interrupted)
+            self._fail(state, FetchError(cause, permanent=True), now(), quietly=interrupted)
         finally:
             del self.running[state.origin]
             bell.ring()
 
     async def _obtain(self, asker: Asker) -> None:
         while True:
-            async with self._sharing.lease(asker.state.origin) as ours:
-                if await self._take_from_store(asker):
+            found = await self._sharing.look_up(asker.state.origin)
+            try:
+                if await self._take_from_store(asker, found):
                     return
-                if ours:
+                if found.leased:
                     return await self._fetch_and_share(asker)
+            finally:
+                self._sharing.release(asker.state.origin)
             await asker.wait(now() + _LEASE_POLL)
 
     async def _fetch_and_share(self, asker: Asker) -> None:
         state, outcome = asker.state, await self.fetch(asker)
-        if isinstance(outcome, Copy):
-            self._sharing.tell(lambda ledger: ledger.keep_copy(state.origin, outcome))
+        if isinstance(outcome, RobotsFile):
+            self._sharing.save_file(state.origin, outcome)
             await self._succeed(asker, outcome, now())
         elif asker.timing.closing:  # the failure may be our own doing
             self._fail(state, outcome, now(), quietly=True)
         else:
             self._fail(state, outcome, now())
             seconds = state.robots.due_at - now()
-            self._sharing.tell(lambda ledger: ledger.keep_failure(state.origin, outcome, seconds))
+            self._sharing.save_error(state.origin, outcome, seconds)
 
-    async def _take_from_store(self, asker: Asker) -> bool:
+    async def _take_from_store(self, asker: Asker, found: StoredFile) -> bool:
         """Adopt what another worker or an earlier run found. Return whether it is still current."""
         if not self._sharing.connected:
             return False
         state, robots = asker.state, asker.state.robots
-        found, moment = await self._sharing.find_robots(state.origin), now()
-        if found.copy and (fetched_at := moment - found.copy[1]) > robots.fetched_at + _SAME_MOMENT:
-            copy = found.copy[0]
-            self._reporter.fetched(state.origin, copy, [], age=found.copy[1])
+        moment = now()
+        if found.file and (fetched_at := moment - found.file[1]) > robots.fetched_at + _SAME_MOMENT:
+            copy = found.file[0]
+            self._reporter.fetched(state.origin, copy, [], age=found.file[1])
             await self._succeed(asker, copy, fetched_at)
-        if found.failure and robots.due_at <= moment:
-            failure, failed_at = found.failure[0], moment - found.failure[1]
+        if found.error and robots.due_at <= moment:
+            failure, failed_at = found.error[0], moment - found.error[1]
             # An outage from before this run says nothing about now.
             if failed_at > max(self._started_at, robots.fetched_at):
-                self._reporter.fetched(state.origin, failure, [], age=found.failure[1])
+                self._reporter.fetched(state.origin, failure, [], age=found.error[1])
                 self._fail(state, failure, failed_at)
                 return True
         return robots.due_at > moment
 
-    async def _succeed(self, asker: Asker, copy: Copy, fetched_at: float) -> None:
+    async def _succeed(self, asker: Asker, copy: RobotsFile, fetched_at: float) -> None:
         state, parser_class = asker.state, self._config.parser
         parser = (
             build_from_crawler(parser_class, self._crawler, copy.body) if parser_class else None
@@ -146,7 +150,9 @@ class Refresher:
         if recovered:
             self._reporter.recovered(state)
 
-    def _fail(self, state: OriginState, failure: Failure, at: float, quietly: bool = False) -> None:
+    def _fail(
+        self, state: OriginState, failure: FetchError, at: float, quietly: bool = False
+    ) -> None:
         state.robots.fail(failure, at, self._config.unreachable_ttl)
         if state.robots.copy is None:
             state.policies = {}

@@ -17,7 +17,7 @@ from .._audit.writer import AuditError, AuditLog
 from .._core.policy import Policy
 from .._core.rules import Decision, visit_time_of
 from .._core.state import OriginState
-from .._core.status import Copy, Failure, Meaning, meaning_of
+from .._core.status import FetchError, Meaning, RobotsFile, meaning_of
 from .._core.text import duration, without_passwords
 from .._settings import Config
 from ..exceptions import OriginPaused
@@ -47,7 +47,11 @@ class Reporter:
         self._resumptions: dict[str, CallLaterResult] = {}
 
     def fetched(
-        self, origin: str, outcome: Copy | Failure, redirects: list[str], age: float | None = None
+        self,
+        origin: str,
+        outcome: RobotsFile | FetchError,
+        redirects: list[str],
+        age: float | None = None,
     ) -> None:
         """An `age` means that the outcome comes from the store."""
         if age is not None:
@@ -55,7 +59,7 @@ class Reporter:
         if self.audit is None:
             return
         fields: dict[str, Any] = {"status": outcome.status, "redirects": redirects, "age": age}
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, FetchError):
             fields |= {"result": "unreachable", "cause": outcome.cause}
         elif meaning_of(outcome.status) is Meaning.RULES:
             digest = self._guard(self.audit.write_body, outcome.body, now())

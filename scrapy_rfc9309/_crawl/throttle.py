@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from itertools import count
 from math import inf
 
 from scrapy.http import Headers
@@ -12,11 +13,11 @@ from .._core.retry_after import retry_after
 from .._core.state import Origins, OriginState
 from .._core.text import duration
 from .._settings import Config
-from .._stores.ledger import PaceNote
+from .._stores.client import StoreClient
+from .._stores.schema import PaceUpdate
 from ..exceptions import OriginPaused
 from .asker import Asker
 from .reporter import Reporter
-from .sharing import Sharing
 from .timing import OutOfPatience, now
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
@@ -45,10 +46,11 @@ def why_waiting(asker: Asker) -> str:
 
 
 class Throttle:
-    def __init__(self, config: Config, origins: Origins, sharing: Sharing, reporter: Reporter):
+    def __init__(self, config: Config, origins: Origins, sharing: StoreClient, reporter: Reporter):
         self._config, self._origins = config, origins
         self._sharing, self._reporter = sharing, reporter
-        sharing.on_note = self._heard
+        self._tickets = count()
+        sharing.on_update = self._heard
 
     def is_free(self, asker: Asker) -> bool:
         """Whether requests like this one may leave now, and any number of them at once."""
@@ -141,15 +143,15 @@ class Throttle:
         origin, pace, spacing = asker.state.origin, asker.state.pace, asker.spacing
         if spacing is None:
             return True
-        interval = 1 / pace.finder.rate
+        interval, ticket = 1 / pace.finder.rate, next(self._tickets)
         shared = interval > spacing.gap and self._sharing.connected
-        if shared and (wait := await self._sharing.take_turn(origin, interval)):
+        if shared and (wait := await self._sharing.take_turn(origin, interval, ticket)):
             pace.postpone(now() + wait)
             return False
         if spacing.gap:
             # A turn taken under an older, longer Crawl-delay must not outlast it.
             clock, asked_at = f"{origin}:{spacing.clock}:{spacing.gap:g}", now()
-            if wait := await self._sharing.take_turn(clock, spacing.gap):
+            if wait := await self._sharing.take_turn(clock, spacing.gap, ticket):
                 pace.postpone(now() + wait, spacing)
                 return False
             # If our loop was so busy that the turn has lapsed, another worker may have the next.
@@ -157,21 +159,21 @@ class Throttle:
             if now() - asked_at > spacing.gap and not asker.missed_turn:
                 asker.missed_turn = True
                 return False
-            self._sharing.tell(lambda ledger: ledger.restart_turn(clock, spacing.gap))
+            self._sharing.restart_turn(clock, spacing.gap)
         return pace.ready_at(spacing) <= now()
 
     def _announce(
         self, state: OriginState, before: float, rate: tuple[float, float, float] | None
     ) -> None:
         seconds = state.pace.paused_until - now()
-        self._sharing.share(PaceNote(state.origin, seconds, state.pace.cause, rate))
+        self._sharing.publish(PaceUpdate(state.origin, seconds, state.pace.cause, rate))
         self._reporter.paused(state, before)
 
-    def _heard(self, note: PaceNote) -> None:
-        if state := self._origins.find(note.origin):
+    def _heard(self, note: PaceUpdate) -> None:
+        if state := self._origins.find(note.scope):
             self._adopt(state, note)
 
-    def _adopt(self, state: OriginState, note: PaceNote) -> None:
+    def _adopt(self, state: OriginState, note: PaceUpdate) -> None:
         before = state.pace.paused_until
         if note.rate:
             state.pace.finder.adopt(*note.rate)
