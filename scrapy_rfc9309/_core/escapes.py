@@ -12,11 +12,17 @@ _RESPELL = re.compile(rf"%[0-9A-Fa-f]{{2}}|[^{VERBATIM}]".encode()).sub
 _OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?\Z").search
 _PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?([^#]*)").match
 
+# What aiohttp leaves unescaped, and also unescapes. It leaves the delimiters as it finds them.
+_BARE_IN_PATH = _UNRESERVED | frozenset(b"!$'()*,:@&=;")
+_BARE_IN_QUERY = _UNRESERVED | frozenset(b"!$'()*,:@/?")
+_MAY_BE_REQUOTED = re.compile(r"[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]|/\.|\?\Z").search
+_REQUOTE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]").sub
 
-def _spell(found: re.Match[bytes]) -> bytes:
+
+def _spell(found: re.Match[bytes], bare: frozenset[int] = _UNRESERVED) -> bytes:
     written = found[0]
     octet = int(written[1:], 16) if len(written) == 3 else written[0]
-    return bytes([octet]) if octet in _UNRESERVED else b"%%%02X" % octet
+    return bytes([octet]) if octet in bare else b"%%%02X" % octet
 
 
 def as_in_path(octets: bytes) -> str:
@@ -51,6 +57,24 @@ def targets_of(url: str) -> list[str]:
     path, mark, query = target.partition("?")
     resolved = _resolve_dots(path) if "/." in path else path
     return [target] if resolved == path else [target, resolved + mark + query]
+
+
+def requoted(url: str) -> str:
+    """Return `url` as aiohttp sends it, with needless escapes and dot segments resolved."""
+    if not _MAY_BE_REQUOTED(url):
+        return url
+    found = _PATH_AND_QUERY(url)
+    assert found
+    path, _, query = found[1].partition("?")
+    path = _requote(path, _BARE_IN_PATH)
+    if path.startswith("/") and "/." in path:
+        path = _resolve_dots(path)
+    target = f"{path}?{_requote(query.replace(' ', '+'), _BARE_IN_QUERY)}" if query else path
+    return url if target == found[1] else url[: found.start(1)] + target + url[found.end(1) :]
+
+
+def _requote(text: str, bare: frozenset[int]) -> str:
+    return _REQUOTE(lambda found: _spell(found, bare), text.encode(errors="ignore")).decode()
 
 
 def _resolve_dots(path: str) -> str:

@@ -6,19 +6,16 @@ import sys
 import zlib
 
 _GZIP_MAGIC = b"\x1f\x8b"
-# Misconfigured servers name a character set here.
-_NO_ENCODING = {"", "identity", "none", "utf-8", "utf8"}
 
 
 def inflate(body: bytes, content_encoding: str, limit: int) -> bytes:
     """Return the decoded body, or at least `limit` bytes of it. Raise ValueError if it is bad."""
     names = [name.strip() for name in content_encoding.lower().split(",")]
-    names = [name for name in names if name not in _NO_ENCODING]
+    # Like Scrapy, ignore what misconfigured servers put here, such as "utf-8" or "aws-chunked".
+    names = [name for name in names if name in _DECODERS]
     if not names and body.startswith(_GZIP_MAGIC):
         names = ["gzip"]
     for name in reversed(names):
-        if name not in _DECODERS:
-            raise ValueError(f"unknown Content-Encoding {name!r}")
         try:
             body, finished = _DECODERS[name](body, limit) if body else (body, True)
         except Exception as error:  # each library has its own

@@ -7,12 +7,14 @@ from functools import lru_cache
 from ipaddress import IPv6Address
 from urllib.parse import urlsplit
 
-_DEFAULT_PORTS = {"http": 80, "https": 443}
+from w3lib.url import safe_url_string
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ftp": 21}
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.IGNORECASE).match
 
 
 def origin_of(url: str) -> str | None:
-    """Return the origin of an http(s) URL, or None for another scheme.
+    """Return the origin of an HTTP or FTP URL, or None for another scheme.
 
     Raise ValueError if the host or port is unusable.
     """
@@ -40,7 +42,13 @@ def _normalise(authority: str) -> str:
 def normal_host(host: str) -> str:
     if ":" in host:
         return f"[{IPv6Address(host.strip('[]'))}]"
-    return host.lower() if host.isascii() else host.encode("idna").decode()
+    if host.isascii():
+        return host.lower()
+    # As Scrapy sends it. Python's own codec is IDNA 2003, which takes faß.de for fass.de.
+    encoded = urlsplit(safe_url_string(f"http://{host}/")).netloc
+    if not encoded.isascii() or "%" in encoded:
+        raise ValueError(f"{host!r} is not a valid host name")
+    return encoded.lower()
 
 
 def host_and_port(origin: str) -> tuple[str, int]:

@@ -16,8 +16,15 @@ from .patterns import Patterns
 from .rules import Decision
 from .text import did_you_mean, without_passwords
 
-_KEYS = ["agent", "host", "allow", "disallow", "crawl_delay", "min_delay", "on_status", "reason"]
-_HOST = re.compile(r"(\*|(?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9A-Fa-f:.]+\])(?::(\d{1,5}))?").fullmatch
+_KEYS = [
+    *("agent", "host", "allow", "disallow", "crawl_delay", "min_delay", "on_status", "scope"),
+    "reason",
+]
+# Any non-ASCII character may be part of a name: IDNA decides.
+_LABEL = r"(?:[A-Za-z0-9_-]|[^\x00-\x7f])+"
+_HOST = re.compile(
+    rf"(?:\*|(\*\.)?({_LABEL}(?:\.{_LABEL})*\.?)|(\[[0-9A-Fa-f:.]+\]))(?::([0-9]{{1,5}}))?"
+).fullmatch
 _STATUS = re.compile(r"[2-5](?:\d\d|xx)", re.ASCII).fullmatch
 
 
@@ -33,6 +40,8 @@ class Override:
     min_delay: float | None
     on_status: Mapping[str, bool]
     reason: str | None
+    #: The name under which the selected origins share one rate limit.
+    scope: str | None = None
 
     def selects(self, agent: Agent, origin: str) -> bool:
         if self.agent and self.agent not in (token.lower() for token in agent):
@@ -40,6 +49,7 @@ class Override:
         host, port = host_and_port(origin)
         if self.port not in (None, port):
             return False
+        host = host.removesuffix(".")
         return host.endswith(self.host[1:]) if self.host.startswith("*") else host == self.host
 
     def decide(self, target: str) -> Decision | None:
@@ -98,6 +108,9 @@ def _read_entry(name: str, entry: object) -> Override:
         raise ValueError("'agent' must be a product token, such as 'ExampleBot'")
     if reason is not None and not isinstance(reason, str):
         raise ValueError("'reason' must be a string")
+    scope = entry.get("scope")
+    if scope is not None and not (isinstance(scope, str) and scope.split() == [scope]):
+        raise ValueError("'scope' must be a name without whitespace, such as 'example-api'")
     host, port = _read_host(entry.get("host", "*"))
     allow, disallow = _read_patterns(entry, "allow"), _read_patterns(entry, "disallow")
     crawl_delay, on_status = _read_seconds(entry, "crawl_delay"), _read_statuses(entry)
@@ -121,6 +134,7 @@ def _read_entry(name: str, entry: object) -> Override:
         min_delay=_read_seconds(entry, "min_delay"),
         on_status=on_status,
         reason=reason,
+        scope=scope,
     )
 
 
@@ -128,7 +142,9 @@ def _read_host(value: object) -> tuple[str, int | None]:
     found = _HOST(value) if isinstance(value, str) else None
     if not found:
         raise ValueError("'host' must look like 'example.com', '*.example.com' or 'example.com:81'")
-    return normal_host(found[1]), int(found[2]) if found[2] else None
+    subdomains, name, address, port = found.groups("")
+    host = subdomains + normal_host(name or address or "*").removesuffix(".")
+    return host, int(port) if port else None
 
 
 def _read_patterns(entry: Mapping[str, Any], key: str) -> list[bytes]:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
 from .escapes import VERBATIM, as_in_path, as_in_query, pattern_piece, respell_query
-from .records import as_text
+from .records import as_text, without_zero_width
 from .wildcards import FEW, Wildcard, WildcardIndex, matches, needle_of
 
 _SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*".encode()).fullmatch
@@ -102,12 +102,16 @@ def _spellings(written: bytes, text: str) -> Iterator[tuple[list[str], bool]]:
     if written[:1] not in (b"/", b"*"):
         return
     # A rule saved as Latin-1 means its own octets, and also what a UTF-8 client sends for them.
-    for octets in {written, text.encode()}:
+    for octets in {written, text.encode(), without_zero_width(text).encode()}:
         anchored = octets.endswith(b"$")
         *first, last = octets.removesuffix(b"$").split(b"*")
-        spelt = [*map(pattern_piece, first), as_in_path(last) if anchored else pattern_piece(last)]
-        pieces, in_query = [], False
-        for piece in spelt:
-            pieces.append(as_in_query(piece) if in_query else respell_query(piece))
-            in_query = in_query or "?" in piece
-        yield pieces, anchored
+        # A last "%" or "%a" may begin an escape, or be just those characters.
+        for spelt in {
+            (*map(spell, first), as_in_path(last) if anchored else spell(last))
+            for spell in ((pattern_piece, as_in_path) if b"%" in octets else (as_in_path,))
+        }:
+            pieces, in_query = [], False
+            for piece in spelt:
+                pieces.append(as_in_query(piece) if in_query else respell_query(piece))
+                in_query = in_query or "?" in piece
+            yield pieces, anchored

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import html
 import re
 
 OTHER, DISALLOW, ALLOW, AGENT, SITEMAP, CRAWL_DELAY, REQUEST_RATE, VISIT_TIME = range(8)
@@ -27,7 +28,23 @@ USUAL_NAMES = {
     spell(name): kind for name, kind in _KINDS.items() for spell in (bytes.title, bytes.capitalize)
 } | _KINDS
 
-_NO_BREAK_SPACE = b"\xc2\xa0"
+#: Whitespace and control characters, such as the Ctrl-Z that ends a DOS file.
+BLANKS = bytes([*range(33), 127])
+# Lines are decoded with surrogateescape, so U+DCA0 is the no-break space of Latin-1.
+_SPACES = "\xa0\udca0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_ZERO_WIDTH = "\xad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"
+_INVISIBLE = BLANKS.decode() + _SPACES + _ZERO_WIDTH
+_REPLACE_SPACES = re.compile(f"[{_SPACES}]").sub
+_REPLACE_ZERO_WIDTH = re.compile(f"[{_ZERO_WIDTH}]").sub
+
+_RENDERED = re.compile(
+    rb"\s*(?:<!doctype[^<>]*>\s*)?(?:<html[^<>]*>\s*)?"
+    rb"(?:<head[^<>]*>.{0,4096}?</head>\s*)?(?:<body[^<>]*>(?:\s*<pre[^<>]*>)?|<pre[^<>]*>)"
+    rb"([^<]*)",
+    re.IGNORECASE | re.DOTALL,
+).match
+_REPLACE_MARKUP = re.compile(rb"<(?:script|style)[^<>]*>[^<]*|<[^<>]*>", re.IGNORECASE).sub
+_REPLACE_ENTITIES = re.compile(rb"&(?:amp|lt|gt|nbsp|quot|apos|#\d{1,7}|#x[0-9A-Fa-f]{1,6});").sub
 _WITHOUT_COLON = re.compile(rb"(%s)(?:\s+(\S+))?" % b"|".join(_KINDS), re.IGNORECASE).fullmatch
 _WIDE_ENCODINGS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -60,23 +77,53 @@ def within_limit(body: bytes, limit: int) -> bytes:
     return text[: max(text.rfind(b"\n"), text.rfind(b"\r")) + 1]
 
 
+def unwrap_rendered(body: bytes) -> bytes:
+    """Return the text file that a browser wrapped in an HTML page, or else `body` itself."""
+    found = _RENDERED(body)
+    if not found or not found[1].strip() or _REPLACE_MARKUP(b"", body[found.end() :]).strip():
+        return body
+    return _REPLACE_ENTITIES(lambda entity: html.unescape(entity[0].decode()).encode(), found[1])
+
+
+def split_record(line: bytes) -> tuple[bytes, bytes | None]:
+    """Return a line's field name in lower case, and its value if it has a colon."""
+    name, colon, value = line.partition(b"#")[0].partition(b":")
+    return b" ".join(_visible(name).lower().split()), clean_value(value) if colon else None
+
+
 def read_record(line: bytes) -> tuple[int, bytes]:
     """Return the kind and value of any line."""
     line = line.partition(b"#")[0]
     name, colon, value = line.partition(b":")
-    kind = _KINDS.get(b" ".join(name.replace(_NO_BREAK_SPACE, b" ").lower().split()))
+    kind = _KINDS.get(b" ".join(_visible(name).lower().split()))
+    if kind in (ALLOW, DISALLOW) and line.startswith(codecs.BOM_UTF8):
+        # The mark starts an appended file, in which this rule is outside any group.
+        return OTHER, b""
     if kind and colon:
         return kind, clean_value(value)
     # One word at most, so that a sentence which starts with "User agent" opens no group.
-    found = _WITHOUT_COLON(line.replace(_NO_BREAK_SPACE, b" ").strip())
+    found = _WITHOUT_COLON(_visible(line))
     return (_KINDS[found[1].lower()], found[2] or b"") if found else (OTHER, b"")
 
 
 def clean_value(value: bytes) -> bytes:
-    value = value.partition(b"#")[0].strip()
+    """Drop the comment, and what cannot be seen at either end."""
+    value = value.partition(b"#")[0].strip(BLANKS)
     if value.isascii():
         return value
-    return value.decode(errors="surrogateescape").strip("\xa0 \t").encode(errors="surrogateescape")
+    return value.decode(errors="surrogateescape").strip(_INVISIBLE).encode(errors="surrogateescape")
+
+
+def without_zero_width(text: str) -> str:
+    return _REPLACE_ZERO_WIDTH("", text)
+
+
+def _visible(octets: bytes) -> bytes:
+    """Return what an editor shows: every space plain, and nothing that has no width."""
+    if not octets.isascii():
+        text = _REPLACE_SPACES(" ", without_zero_width(octets.decode(errors="surrogateescape")))
+        octets = text.encode(errors="surrogateescape")
+    return octets.strip(BLANKS)
 
 
 def as_text(value: bytes) -> str:

@@ -14,6 +14,7 @@ from .patterns import Patterns
 from .records import (
     AGENT,
     ALLOW,
+    BLANKS,
     CRAWL_DELAY,
     DISALLOW,
     REQUEST_RATE,
@@ -28,7 +29,7 @@ from .records import (
 
 ROBOTS_PATH = "/robots.txt"
 #: Reads the token, or `*`, that the value of a User-agent line starts with.
-named_agent = re.compile(rf"\s*(?:\xc2\xa0\s*)*({TOKEN}|\*(?![^\s#\xc2]))".encode()).match
+named_agent = re.compile(rf"\s*({TOKEN}|\*(?![^\x00- #\xa0\xc2]))".encode()).match
 _PLAIN_URL = re.compile(rf"https?://[^/?#]*(/[{VERBATIM}]*)").fullmatch
 _COMMENT = ord("#")
 
@@ -93,11 +94,11 @@ class Rules:
                 naming = False
                 if ours:
                     plain = _COMMENT not in value and value.isascii()
-                    if pattern := value.strip() if plain else clean_value(value):
+                    if pattern := value.strip(BLANKS) if plain else clean_value(value):
                         rules.append((pattern, kind == ALLOW, number))
             elif kind == AGENT:
                 ours, naming = ours and naming, True
-                found = named_agent(value)
+                found = named_agent(value if value.isascii() else clean_value(value))
                 rank = ranks.get(found[1].lower()) if found else None
                 if found and rank is not None and rank <= best:
                     if rank < best:
