@@ -23,12 +23,18 @@ class Patterns:
 
     __slots__ = ("_index", "_parents", "_prefixes", "_scores", "_texts", "_wildcards", "_winners")
 
-    def __init__(self, rules: Iterable[tuple[bytes, bool, int]]) -> None:
-        """Take each rule as its pattern, whether it allows, and its line."""
+    def __init__(
+        self, rules: Iterable[tuple[bytes, bool, int]], *, first_wins: bool = False
+    ) -> None:
+        """Take each rule as its pattern, whether it allows, and its line.
+
+        The longest pattern decides, or with `first_wins` the earliest.
+        """
+        per_octet = 0 if first_wins else _LENGTH
         plain: list[tuple[str, int, str]] = []
         starred: list[tuple[int, list[str], str]] = []
         for written, allows, line in rules:
-            score = len(written) * _LENGTH + allows * _ALLOW + _LINES - line
+            score = len(written) * per_octet + allows * _ALLOW + _LINES - line
             if not _SPELT_ALREADY(written):
                 text = as_text(written)
                 for pieces, anchored in _spellings(written, text):
@@ -92,10 +98,12 @@ class Patterns:
 
     def describe(self, number: int) -> tuple[bool, str, int]:
         """Return whether a rule allows, its text and its line."""
-        score = self._scores[number]
-        allows = bool(score & _ALLOW)
+        allows = bool(self._scores[number] & _ALLOW)
         rule = f"{'Allow' if allows else 'Disallow'}: {self._texts[number]}"
-        return allows, rule, _LINES - (score & _LINES)
+        return allows, rule, self.line(number)
+
+    def line(self, number: int) -> int:
+        return _LINES - (self._scores[number] & _LINES)
 
 
 def _spellings(written: bytes, text: str) -> Iterator[tuple[list[str], bool]]:

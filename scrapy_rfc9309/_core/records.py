@@ -85,24 +85,24 @@ def unwrap_rendered(body: bytes) -> bytes:
     return _REPLACE_ENTITIES(lambda entity: html.unescape(entity[0].decode()).encode(), found[1])
 
 
-def split_record(line: bytes) -> tuple[bytes, bytes | None]:
-    """Return a line's field name in lower case, and its value if it has a colon."""
-    name, colon, value = line.partition(b"#")[0].partition(b":")
-    return b" ".join(_visible(name).lower().split()), clean_value(value) if colon else None
+def split_record(line: bytes) -> tuple[bytes, bytes]:
+    """Return a line's field name in lower case, and its value."""
+    name, _, value = line.partition(b"#")[0].partition(b":")
+    return b" ".join(visible(name).lower().split()), clean_value(value)
 
 
 def read_record(line: bytes) -> tuple[int, bytes]:
     """Return the kind and value of any line."""
     line = line.partition(b"#")[0]
     name, colon, value = line.partition(b":")
-    kind = _KINDS.get(b" ".join(_visible(name).lower().split()))
+    kind = _KINDS.get(b" ".join(visible(name).lower().split()))
     if kind in (ALLOW, DISALLOW) and line.startswith(codecs.BOM_UTF8):
         # The mark starts an appended file, in which this rule is outside any group.
         return OTHER, b""
     if kind and colon:
         return kind, clean_value(value)
     # One word at most, so that a sentence which starts with "User agent" opens no group.
-    found = _WITHOUT_COLON(_visible(line))
+    found = _WITHOUT_COLON(visible(line))
     return (_KINDS[found[1].lower()], found[2] or b"") if found else (OTHER, b"")
 
 
@@ -118,7 +118,7 @@ def without_zero_width(text: str) -> str:
     return _REPLACE_ZERO_WIDTH("", text)
 
 
-def _visible(octets: bytes) -> bytes:
+def visible(octets: bytes) -> bytes:
     """Return what an editor shows: every space plain, and nothing that has no width."""
     if not octets.isascii():
         text = _REPLACE_SPACES(" ", without_zero_width(octets.decode(errors="surrogateescape")))
