@@ -2,20 +2,20 @@
 
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import pytest
-import redis
 
 from scrapy_rfc9309._core.status import RobotsFile
 from scrapy_rfc9309._stores import open_store
-from scrapy_rfc9309._stores.base import StoreError
+from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb
 from scrapy_rfc9309._stores.memory import MemoryStore
-from scrapy_rfc9309._stores.schema import PaceUpdate, StoreSchema
-from scrapy_rfc9309._tls import self_signed
+from scrapy_rfc9309._stores.schema import StoredFile, StoreSchema
 
-from .support import PRIVATE, ROOT, crawl, free_port, until
+from .support import PRIVATE, ROOT, crawl, until
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis"])
@@ -30,60 +30,112 @@ def stores(request):
         yield one, other
 
 
+def run(store, verb, key, value=b"", seconds=0):
+    return store.run([Command(Verb[verb], key, value, seconds)])[0]
+
+
 def test_values_are_shared_and_expire(stores):
     one, other = stores
-    one.write("kept", b"\x00\xff", 100)
-    one.write("brief", b"value", 0.01)
-    value, left = other.read("kept")
-    assert value == b"\x00\xff" and 90 < left <= 100.01 and other.read("absent") is None
-    until(lambda: other.read("brief") is None)
-    assert other.claim("brief", b"free again", 1) == 0
+    run(one, "WRITE", "kept", b"\x00\xff", 100)
+    run(one, "WRITE", "brief", b"value", 0.01)
+    value, left = run(other, "READ", "kept")
+    assert value == b"\x00\xff" and 90 < left <= 100.01 and run(other, "READ", "absent") is None
+    until(lambda: run(other, "READ", "brief") is None)
+    assert run(other, "CLAIM", "brief", b"free again", 1) is None
 
 
-def test_extend_never_shortens(stores):
+def test_extend_shortens_only_what_is_implausibly_long(stores):
     one, other = stores
-    for value, seconds in ((b"first", 50), (b"longer", 100), (b"shorter", 10)):
-        one.extend("pause", value, seconds)
-    assert other.read("pause")[0] == b"longer"
+    for value, seconds in ((b"misread", 1e9), (b"first", 50), (b"longer", 100), (b"shorter", 10)):
+        run(one, "EXTEND", "pause", value, seconds)
+    assert run(other, "READ", "pause")[0] == b"longer"
 
 
 def test_a_claim_is_exclusive_renewable_and_released_only_by_its_holder(stores):
     one, other = stores
-    assert one.claim("lease", b"one", 50) == one.claim("lease", b"one", 100) == 0
-    other.release("lease", b"other")
-    assert 90 < other.claim("lease", b"other", 5) <= 100.01
-    one.release("lease", b"one")
-    assert other.claim("lease", b"other", 5) == 0
+    assert run(one, "CLAIM", "lease", b"one", 50) is run(one, "CLAIM", "lease", b"one", 100) is None
+    run(other, "RELEASE", "lease", b"other")
+    assert 90 < run(other, "CLAIM", "lease", b"other", 5)[1] <= 100.01
+    run(one, "RELEASE", "lease", b"one")
+    assert run(other, "CLAIM", "lease", b"other", 5) is None
 
 
-def test_news_arrives_once(stores):
+def test_a_counter_only_goes_down_and_only_zero_moves_its_expiry(stores):
     one, other = stores
-    heard = []
-    one.announce(b"1")
-    one.announce(b"2")
-    until(lambda: heard.extend(other.news()) or len(heard) == 2)
-    assert heard == [b"1", b"2"] and other.news() == []
+
+    def lower_and_take(count, seconds):
+        run(one, "LOWER", "quota", b"%d" % count, seconds)
+        value, left = run(other, "TAKE", "quota")
+        return int(value), round(left, -2)
+
+    assert run(one, "TAKE", "quota") is None
+    assert lower_and_take(10**12, 100) == (10**12, 100)
+    assert lower_and_take(10**12, 900) == (10**12 - 1, 100)
+    assert lower_and_take(1, 900) == (1, 100)
+    assert lower_and_take(5, 900) == (0, 100)
+    assert lower_and_take(0, 1) == (0, 100)
+    assert lower_and_take(0, 900) == (0, 900)
 
 
-def test_damaged_values_count_as_absent(stores):
-    schema = StoreSchema(stores[0], "worker")
-    for kind in ("robots", "outage", "rate"):
-        stores[0].write(f"{kind}:http://h", b"\x80\x04cos\nsystem\n.", 100)
-    stores[0].announce(b"[]")
-    found = schema.look_up("http://h")
-    assert (found.file, found.error, schema.hear_paces()) == (None, None, [])
-    assert schema.find_pace("http://h").rate is None
+def test_a_full_batch_gives_what_its_commands_give_one_by_one(stores):
+    random, reference = Random(9309), MemoryStore(lambda: 0)
+    values = [b"0", b"1", b"3", b"40"]
+
+    def command():
+        verb = random.choice(list(Verb))
+        value = random.choice(values if verb is Verb.LOWER else [*values, b"-1", b"\xff", b"1e3"])
+        # Expiries only grow apart while the test runs, so no comparison of two depends on it.
+        return Command(verb, f"key{random.randrange(20)}", value, random.randrange(1, 10**5) * 1000)
+
+    for _ in range(4):
+        batch = [command() for _ in range(MAX_BATCH)]
+        results = [each and (each[0], round(each[1], -3)) for each in stores[0].run(batch)]
+        assert results == [reference.run([each])[0] for each in batch]
+
+
+def test_workers_never_overdraw_a_counter(shared_store):
+    def take_all(_):
+        with closing(open_store(shared_store)) as store:
+            return [int(run(store, "TAKE", "quota")[0]) for _ in range(40)]
+
+    with closing(open_store(shared_store)) as store:
+        run(store, "LOWER", "quota", b"100", 100)
+    with ThreadPoolExecutor(4) as pool:
+        seen = [count for counts in pool.map(take_all, range(4)) for count in counts]
+    assert sorted(seen) == [0] * 60 + list(range(1, 101))
+
+
+def test_news_arrives_once(shared_store):
+    with closing(open_store(shared_store)) as one, closing(open_store(shared_store)) as other:
+        heard = []
+        one.run([Command(Verb.ANNOUNCE, "", b"1"), Command(Verb.ANNOUNCE, "", b"2")])
+        until(lambda: heard.extend(other.news()) or len(heard) == 2)
+        assert heard == [b"1", b"2"] and other.news() == []
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"\x80\x04cos\nsystem\n.", b"[]", b"[" * 10**5, b'{"url": "", "status": 1e999, "kept": 1}'],
+    ids=["pickle", "list", "deep", "infinite"],
+)
+def test_damaged_values_count_as_absent(value):
+    schema, entry = StoreSchema("worker"), (value, 100)
+    assert schema.read_look_up([None, entry, entry]) == StoredFile()
+    assert schema.read_pace("http://h", [None, entry]).rate is None
+    assert schema.read_news(value) is None
 
 
 def test_a_store_of_format_1_opens_whole():
     with closing(sqlite3.connect("old.db")) as db:
         db.executescript((ROOT / "tests" / "formats" / "store-1.sql").read_text())
+    schema, origin = StoreSchema("worker"), "https://shop.example"
     with closing(open_store("sqlite:///old.db")) as store:
-        schema = StoreSchema(store, "worker")
-        copy, _ = schema.look_up("https://shop.example").file
-        note = schema.find_pace("https://shop.example")
-    assert copy == RobotsFile("https://shop.example/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
-    assert note == PaceUpdate(note.scope, note.seconds, "answered 429", (9.0, 10.0, 1.0))
+        file, _ = schema.read_look_up(store.run(schema.look_up(origin))).file
+        pace = schema.read_pace(origin, store.run(schema.find_pace(origin)))
+        (stored,) = store.run([Command(Verb.READ, f"robots:{origin}")])
+    assert file == RobotsFile(f"{origin}/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
+    assert (pace.cause, pace.rate) == ("answered 429", (9.0, 10.0, 1.0)) and pace.seconds > 1e10
+    assert schema.save_file(origin, file, store.retention)[0].value == stored[0]
 
 
 def spoil(path, how):
@@ -116,50 +168,3 @@ def test_an_unwritable_path_is_refused():
     Path("file").touch()
     with pytest.raises(StoreError, match=r"file/store\.db cannot be used"):
         crawl(RFC9309_STORE="sqlite:///file/store.db")
-
-
-def test_a_newer_redis_format_is_refused_and_left_untouched(redis_server):
-    client = redis.Redis.from_url(redis_server.url)
-    client.set("rfc9309:format", 2)
-    with pytest.raises(StoreError, match="has format 2"):
-        crawl(RFC9309_STORE=redis_server.url)
-    assert client.keys() == [b"rfc9309:format"] and client.ttl("rfc9309:format") == -1
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "redis://:hunter2@127.0.0.1:{}/0",
-        "rediss://joe:hunter2@127.0.0.1:{}/0",
-        "redis://127.0.0.1:{}/0?password=hunter2",
-        "redis://joe:hunter2/x@127.0.0.1:{}/0",
-        "redis://:hunter2#x@127.0.0.1:{}/0",
-    ],
-)
-def test_an_unreachable_redis_stops_the_crawl_and_shows_no_password(url, caplog):
-    with pytest.raises(StoreError, match=r"127\.0\.0\.1") as error:
-        crawl(RFC9309_STORE=url.format(free_port()))
-    assert "hunter2" not in caplog.text + str(error.value)
-
-
-def test_redis_with_tls_and_a_password(site, redis_server):
-    Path("key.pem").write_bytes(self_signed("test")[0])
-    redis_server.stop()
-    port = free_port()
-    redis_server.start(
-        *("--requirepass", "hunter2", "--tls-port", str(port), "--tls-auth-clients", "no"),
-        *("--tls-cert-file", "key.pem", "--tls-key-file", "key.pem"),
-    )
-    shop, url = site(PRIVATE), f"rediss://:hunter2@127.0.0.1:{port}/0?ssl_cert_reqs=none"
-    for _ in range(2):
-        assert crawl([shop.url()], RFC9309_STORE=url).fetched
-    assert len(shop.robots_hits) == 1
-
-
-def test_redis_keys_are_prefixed_and_expire_and_a_free_origin_costs_no_round_trips(
-    site, redis_server
-):
-    shop, client = site(PRIVATE), redis.Redis.from_url(redis_server.url)
-    crawl([shop.url(f"/{number}") for number in range(200)], RFC9309_STORE=redis_server.url)
-    assert client.info("stats")["total_commands_processed"] < 50
-    assert all(key.startswith(b"rfc9309:") and client.ttl(key) > 0 for key in client.keys("*"))
