@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import asyncio
+import multiprocessing
 import shutil
 import socket
 import subprocess
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from scrapy_rfc9309._audit.reader import read_log
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
 from .child import OURS, launch, measure
-from .crawls import Row, cpu_seconds, ratio, urls
+from .crawls import Row, cpu_seconds, medians, ratio, urls
 from .limiters import steady, token_bucket
 from .server import serving
 
 _GAP = 0.2
+_ROUND_TRIP = 0.005
 
 
 @contextmanager
@@ -41,6 +45,51 @@ def _stores() -> Iterator[dict[str, str]]:
             redis.kill()
 
 
+def _relay(listener: socket.socket, port: int | None) -> None:
+    async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, delay: float) -> None:
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                asyncio.get_running_loop().call_later(delay, sink.write, data)
+        sink.close()
+
+    async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer, 0), copy(far_reader, writer, _ROUND_TRIP))
+
+    async def serve() -> None:
+        await (await asyncio.start_server(join, sock=listener)).serve_forever()
+
+    asyncio.run(serve())
+
+
+@contextmanager
+def _at_a_distance(url: str) -> Iterator[str]:
+    """Yield the address of the same Redis behind a relay that delays its answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        relay = multiprocessing.Process(target=_relay, args=(listener, urlsplit(url).port))
+        relay.start()
+        try:
+            yield f"redis://127.0.0.1:{listener.getsockname()[1]}/0"
+        finally:
+            relay.kill()
+            relay.join()
+
+
+def distant(options: Namespace) -> Iterator[Row]:
+    if not shutil.which("redis-server"):
+        return
+    rounds = []
+    with serving(3000) as port:
+        run = partial(measure, urls=urls(port, 3000, 1))
+        for _ in range(options.rounds):
+            # A new Redis for each round, so that every origin is new to it.
+            with _stores() as known, _at_a_distance(known["Redis"]) as url:
+                rounds.append([run(OURS | {"RFC9309_STORE": url}), run(OURS)])
+    result = f"{ratio(*medians('wall', rounds))}; CPU {ratio(*medians('cpu', rounds))}"
+    yield "Time for 3,000 origins with Redis 5 ms away, to the memory store", result, "<= 1.3x"
+
+
 def _four_workers(
     site: Site, store: str, pages: int, **settings: object
 ) -> list[dict[str, object]]:
@@ -53,6 +102,7 @@ def _four_workers(
 
 
 def stores(options: Namespace) -> Iterator[Row]:
+    yield from distant(options)
     with _stores() as known, serving(1) as port:
         work = urls(port, 1, 3000)
         runs = (
