@@ -1,4 +1,4 @@
-"""A self-signed certificate, for the WebSocket relay and for test sites."""
+"""A self-signed certificate, for the browser's relay and for test sites."""
 
 from __future__ import annotations
 
@@ -20,14 +20,19 @@ def self_signed(name: str) -> tuple[bytes, str]:
     key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
     valid = today - timedelta(days=1), today + timedelta(days=300)
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *valid)
+    serial = x509.random_serial_number()  # Firefox rejects two certificates with the same one
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), serial, *valid)
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    public = key.public_key().public_bytes(
+    certificate = builder.sign(key, hashes.SHA256())
+    return secret + certificate.public_bytes(pem), key_hash(certificate)
+
+
+def key_hash(certificate: x509.Certificate) -> str:
+    public = certificate.public_key().public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     )
-    digest = b64encode(hashlib.sha256(public).digest()).decode()
-    return secret + builder.sign(key, hashes.SHA256()).public_bytes(pem), digest
+    return b64encode(hashlib.sha256(public).digest()).decode()
 
 
 @cache

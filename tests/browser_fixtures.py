@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from playwright.async_api import Browser, Error
 
 from .browsing import launch_options
 from .support import free_port
@@ -26,11 +27,11 @@ def remote_chromium(tmp_path):
 
 
 @pytest.fixture
-def no_devtools(monkeypatch):
-    """Chromium stands in for Firefox and WebKit, of which Playwright needs its own builds."""
-    from scrapy_rfc9309._browser import provider
+def no_devtools(monkeypatch, remote_chromium):
+    """Settings for a remote Chromium that gives no DevTools session, as some services do."""
 
-    plain = provider.Launch
-    monkeypatch.setattr(
-        provider, "Launch", lambda renderer, chromium, remote: plain(renderer, False, remote)
-    )
+    async def withhold(self):
+        raise Error("no DevTools here")
+
+    monkeypatch.setattr(Browser, "new_browser_cdp_session", withhold)
+    return {"PLAYWRIGHT_CDP_URL": remote_chromium, "PLAYWRIGHT_LAUNCH_OPTIONS": {}}

@@ -262,9 +262,10 @@ def test_without_devtools_routes_gate_what_they_can(site, caplog, no_devtools):
     shop = site(
         PRIVATE, {"/": [refusal(1), f"{ASSETS}<script>{SOCKETS}; open('/private/popup')</script>"]}
     )
-    outcome = render([shop.url()], lambda page: eventually(lambda: "/public/socket" in shop.paths))
+    wait = lambda page: eventually(lambda: "/public/socket" in shop.paths)  # noqa: E731
+    outcome = render([shop.url()], wait, **no_devtools)
     assert outcome.fetched and set(served(shop)) == {"/", "/public", "/public/socket"}
-    assert caplog.text.count("NOT checked") == 1
+    assert caplog.text.count("NOT checked") == 2  # it is remote, and then has no DevTools
     assert_quiet(shop, 1)
 
 

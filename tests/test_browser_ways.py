@@ -146,7 +146,7 @@ def test_a_remote_chromium_lets_only_workers_sockets_past(site, remote_chromium)
 
 
 def test_routes_alone_let_past_only_what_the_warning_names(site, no_devtools):
-    leaked, _ = try_every_way(site)
+    leaked, _ = try_every_way(site, **no_devtools)
     unseen = {"redirect-hop", "beacon-on-leaving", "by_download", "by_rewriting_route"}
     assert leaked <= unseen | {"shared-worker", "service-worker"} | WORKERS_SOCKETS
 

@@ -8,16 +8,16 @@ from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urldefrag, urlencode, urljoin, urlsplit
 
-from playwright.async_api import APIRequestContext, APIResponse, BrowserContext, Error
+from playwright.async_api import APIRequestContext, APIResponse, BrowserContext
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Headers
 
 from .._core.origins import origin_of
 from .._crawl.throttle import REDIRECTS, retry_after_in
 from .._crawl.timing import now
+from .expected import Expected, ExpectedRequests
 from .guard import Guard, Kind, is_http
-from .internals import ApiCall
-from .routes import owners, refuse
+from .internals import ApiCall, api_of
+from .routes import block, headers_from, owners
 from .tabs import Tab, Visit
 
 _MAX_REDIRECTS = 20  # Playwright's default
@@ -44,8 +44,15 @@ class PageRequests:
 
 
 class ApiGate:
-    def __init__(self, guard: Guard, context: BrowserContext, base_url: str | None) -> None:
+    def __init__(
+        self,
+        guard: Guard,
+        context: BrowserContext,
+        base_url: str | None,
+        expected: ExpectedRequests,
+    ) -> None:
         self._guard, self._context, self._base_url = guard, context, base_url or ""
+        self._expected, self._error = expected, api_of(context).Error
 
     async def __call__(self, call: ApiCall) -> APIResponse:
         if call.route:
@@ -61,32 +68,46 @@ class ApiGate:
             if not ours or call.route is None or call.options["url"]:
                 raise
             # Raised in a route handler, it would leave the request hanging and break the page.
-            await refuse(call.route)
+            await block(call.route)
             raise asyncio.CancelledError from None
 
     async def _follow(self, call: ApiCall, visits: list[Visit], kind: Kind) -> APIResponse:
         """Follow redirects here, because the driver would not ask about them."""
-        options, not_before = self._spell_out(call), 0.0
+        options, not_before = self._resolve(call), 0.0
         limit = call.options["maxredirects"]
         for _ in range((_MAX_REDIRECTS if limit is None else limit) + 1):
             if not is_http(options["url"]):
-                raise Error(f"{options['url']!r} is not an http or https URL")
+                raise self._error(f"{options['url']!r} is not an http or https URL")
             asker = await self._guard.admit(options["url"], visits, kind, not_before)
             if asker.user_agent:
                 options["headers"]["user-agent"] = asker.user_agent
-            response = await call.send(**options)
-            headers = Headers(response.headers)
+            sent = Expected(options["url"], visits, kind, asker, by_driver=True)
+            response = await self._send(call, options, sent)
+            headers = headers_from(response.headers_array)
             await self._guard.answered(asker, response.status, headers)
             if limit == 0 or response.status not in REDIRECTS or "location" not in response.headers:
                 if call.options["failonstatuscode"] and not 200 <= response.status < 400:
-                    raise Error(f"{response.status} {response.status_text}")
+                    raise self._error(f"{response.status} {response.status_text}")
                 return response
             not_before = now() + (retry_after_in(headers) or 0)
             _redirect(options, response)
             await response.dispose()
-        raise Error("Max redirect count exceeded")
+        raise self._error("Max redirect count exceeded")
 
-    def _spell_out(self, call: ApiCall) -> dict[str, Any]:
+    async def _send(self, call: ApiCall, options: dict[str, Any], sent: Expected) -> APIResponse:
+        """Tell the relay, if the context has one, that this call has been admitted."""
+        sent.ignore_https_errors = bool(options.get("ignorehttpserrors"))
+        self._expected.add(sent)
+        try:
+            return await call.send(**options)
+        except self._error:
+            if sent.failure:
+                raise self._error(sent.failure) from None
+            raise
+        finally:
+            self._expected.discard(sent)
+
+    def _resolve(self, call: ApiCall) -> dict[str, Any]:
         """Settle the URL, method, headers and body, so that we check exactly what is sent."""
         options, request = dict(call.options), call.request
         if request:

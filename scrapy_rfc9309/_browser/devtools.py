@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import OrderedDict
+from collections.abc import Awaitable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from playwright.async_api import Browser, CDPSession, Error, Page
+from playwright.async_api import Browser, CDPSession, Page, Response
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
@@ -14,43 +18,86 @@ from .._core.origins import origin_of
 from .._crawl.throttle import REDIRECTS, retry_after_in
 from .._crawl.timing import now
 from .guard import BrowserAsker, Guard, Kind, is_http
+from .internals import api_of
+from .routes import headers_from, headers_in
 from .tabs import Tab, Visit
+from .timeouts import bounded
 
-_OPEN_REQUESTS_KEPT = 4096  # a request that its page cancels never reports back
+_SENT_REQUESTS_KEPT = 4096  # a request that its page cancels never reports back
+#: Holding a response costs as much as holding a request, so those of assets are read from events.
+_ASSETS = frozenset({"Image", "Stylesheet", "Script", "Font", "Media"})
 _Event = dict[str, Any]
+
+
+@dataclass(eq=False)
+class _Sent:
+    id: str
+    admitted: BrowserAsker
+    answered: bool = False
+    next_hop_at: float = 0
+
+
+class _PageSession:
+    """One page's DevTools session, and its assets that have no response yet."""
+
+    def __init__(self, session: CDPSession) -> None:
+        self.session = session
+        self.origin: str | None = None  # of the main frame
+        self.by_url: dict[str, list[_Sent]] = {}
+        self.by_network_id: dict[str, _Sent] = {}
+        self._network: asyncio.Future[Any] | None = None
+
+    async def enable_network(self) -> None:
+        """Chromium hides another origin's error page from an asset's usual events (ORB).
+
+        The Network domain still has its headers, but is too slow to have on for every page.
+        """
+        if self._network is None:
+            buffers = {"maxTotalBufferSize": 0, "maxResourceBufferSize": 0}
+            self._network = asyncio.ensure_future(_sent(self.session, "Network.enable", buffers))
+        await self._network
 
 
 class DevToolsGate:
     _session: CDPSession
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard, self._tabs = guard, guard.tabs
+    def __init__(self, guard: Guard, browser: Browser) -> None:
+        self._guard, self._tabs, self._browser = guard, guard.tabs, browser
+        self._error = api_of(browser).Error
         self._targets: dict[str, _Event] = {}
-        self._open: OrderedDict[str, BrowserAsker] = OrderedDict()
-        self._redirects: dict[str, float] = {}  # when the hop after each may go
+        self._pages: dict[str, _PageSession] = {}  # by main frame
+        self._sent: OrderedDict[str, _Sent] = OrderedDict()
 
-    async def arm(self, browser: Browser) -> str:
+    async def arm(self) -> str:
         """Return the browser's command line."""
-        session = self._session = await browser.new_browser_cdp_session()
+        session = self._session = await self._browser.new_browser_cdp_session()
         session.on("Fetch.requestPaused", self._paused)
         session.on("Target.targetCreated", self._created)
         session.on("Target.targetDestroyed", self._destroyed)
         await session.send("Target.setDiscoverTargets", {"discover": True})
-        stages = [{"urlPattern": "*", "requestStage": stage} for stage in ("Request", "Response")]
-        await session.send("Fetch.enable", {"patterns": stages})
-        with suppress(Error):
+        await session.send("Fetch.enable", {"patterns": [{"urlPattern": "*"}]})
+        with suppress(self._error):
             return str((await session.send("SystemInfo.getInfo"))["commandLine"])
         return ""
 
     async def watch(self, page: Page, tab: Tab) -> None:
         """Learn the ids by which requests will name the page's frames."""
-        if tab.main_frame:
-            return
+        if not tab.main_frame:
+            await bounded(self._watch(page, tab), "Attaching DevTools to a page")
+
+    async def _watch(self, page: Page, tab: Tab) -> None:
         session = await page.context.new_cdp_session(page)
+        watched = _PageSession(session)
         session.on("Page.frameAttached", lambda event: self._tabs.add_frame(event["frameId"], tab))
-        tab.main_frame = (await session.send("Target.getTargetInfo"))["targetInfo"]["targetId"]
-        self._tabs.add_frame(tab.main_frame, tab)
-        await session.send("Page.enable")
+        session.on("Network.responseReceivedExtraInfo", partial(self._on_raw_response, watched))
+        page.on("response", partial(self._on_asset, watched))
+        replies = await asyncio.gather(
+            session.send("Target.getTargetInfo"), session.send("Page.enable")
+        )
+        target = tab.main_frame = replies[0]["targetInfo"]["targetId"]
+        tab.force_close = partial(self._session.send, "Target.closeTarget", {"targetId": target})
+        self._tabs.add_frame(target, tab)
+        self._pages[target] = watched
 
     def _created(self, event: _Event) -> None:
         target = event["targetInfo"]
@@ -60,62 +107,100 @@ class DevToolsGate:
 
     def _destroyed(self, event: _Event) -> None:
         self._targets.pop(event["targetId"], None)
+        self._pages.pop(event["targetId"], None)
 
     async def _paused(self, event: _Event) -> None:
-        if "responseStatusCode" in event or "responseErrorReason" in event:
-            try:
-                await self._on_response(event)
-            finally:
-                await self._answer(event, "continueRequest")
-            return
         try:
-            changes = await self._on_request(event) if is_http(event["request"]["url"]) else {}
+            if "responseStatusCode" in event or "responseErrorReason" in event:
+                go, changes = await self._on_response(event), {}
+            else:
+                changes = await self._on_request(event) if is_http(event["request"]["url"]) else {}
+                go = True
         except Exception as error:
             if not isinstance(error, IgnoreRequest) and not self._is_navigation(event):
                 self._guard.crawl.log.error(f"A browser's request was stopped by {error!r}")
-            if event["resourceType"] == "Document":
-                # Failing it would put an error page in the frame, which reads as a 200.
-                await self._answer(event, "fulfillRequest", responseCode=204)
-            else:
-                await self._answer(event, "failRequest", errorReason="BlockedByClient")
-        else:
+            go = False
+        if go:
             await self._answer(event, "continueRequest", **changes)
+        elif event["resourceType"] == "Document":
+            # Failing it would put an error page in the frame, which reads as a 200.
+            await self._answer(event, "fulfillRequest", responseCode=204, body="")
+        else:
+            await self._answer(event, "failRequest", errorReason="BlockedByClient")
 
     async def _on_request(self, event: _Event) -> dict[str, Any]:
         url, headers = event["request"]["url"], event["request"]["headers"]
-        frame = event.get("frameId", "")
+        frame, resource = event.get("frameId", ""), event["resourceType"]
         tab, target = self._tabs.by_frame.get(frame), self._targets.get(frame, {})
+        watched = self._pages.get(frame)
         visits = [tab.visit] if tab else self._guess(target, headers)
         kind = Kind.NAVIGATION if self._is_navigation(event) else Kind.SUBRESOURCE
-        if event["resourceType"] == "Document":
+        if resource == "Document":
             if tab:
                 tab.origins.add(origin_of(url))
             if kind is Kind.SUBRESOURCE and target.get("type") == "page":
                 kind = Kind.POPUP
-        not_before = self._redirects.pop(event.get("redirectedRequestId", ""), 0)
-        asker = await self._guard.admit(url, visits, kind, not_before)
-        self._open[event["requestId"]] = asker
-        if len(self._open) > _OPEN_REQUESTS_KEPT:
-            self._open.popitem(last=False)
-        names = [name for name in headers if name.lower() != "user-agent"]
-        if not asker.user_agent or asker.user_agent in (
-            headers.get("User-Agent"),
-            headers.get("user-agent"),
-        ):
-            return {}
-        wanted = {name: headers[name] for name in names} | {"User-Agent": asker.user_agent}
-        return {"headers": [{"name": name, "value": value} for name, value in wanted.items()]}
+        by_event = watched if resource in _ASSETS else None
+        if by_event and not url.startswith(f"{by_event.origin}/"):
+            await by_event.enable_network()
+        not_before = await self._next_hop_at(event.get("redirectedRequestId", ""))
+        sent = _Sent(event["requestId"], await self._guard.admit(url, visits, kind, not_before))
+        self._sent[sent.id] = sent
+        if len(self._sent) > _SENT_REQUESTS_KEPT:
+            self._sent.popitem(last=False)
+        if by_event:
+            by_event.by_url.setdefault(url, []).append(sent)
+            by_event.by_network_id[event.get("networkId", "")] = sent
+        return {"interceptResponse": not by_event, **_user_agent(headers, sent.admitted.user_agent)}
 
-    async def _on_response(self, event: _Event) -> None:
-        asker, status = self._open.pop(event["requestId"], None), event.get("responseStatusCode")
-        if asker is None or status is None:
+    async def _next_hop_at(self, redirected: str) -> float:
+        if (sent := self._sent.get(redirected)) is None:
+            return 0
+        deadline = now() + 1
+        while not sent.answered and now() < deadline:  # the redirect's event is on its way
+            await asyncio.sleep(0.01)
+        self._sent.pop(redirected, None)
+        return sent.next_hop_at
+
+    async def _on_response(self, event: _Event) -> bool:
+        """Return whether the page may have the response."""
+        sent, status = self._sent.get(event["requestId"]), event.get("responseStatusCode")
+        if sent is None or status is None:
+            self._sent.pop(event["requestId"], None)
+            return True
+        await self._report(sent, status, headers_from(event.get("responseHeaders", ())))
+        if not self._is_navigation(event):
+            return True
+        if status not in REDIRECTS and (watched := self._pages.get(event["frameId"])):
+            watched.origin = "/".join(event["request"]["url"].split("/")[:3])
+        # Chromium may never close a page that is closed while it takes in a new document.
+        return not self._tabs.by_frame[event["frameId"]].visit.will_retry(status)
+
+    def _on_asset(self, watched: _PageSession, response: Response) -> Awaitable[None] | None:
+        waiting = watched.by_url.get(response.url)
+        if not waiting:
+            return None
+        sent = waiting.pop(0)
+        if not waiting:
+            del watched.by_url[response.url]
+        return self._report(sent, response.status, headers_in(response.headers))
+
+    async def _on_raw_response(self, watched: _PageSession, event: _Event) -> None:
+        # The hops of a redirect share one id, and this event may come after the next has left.
+        if event["statusCode"] in REDIRECTS:
             return
-        headers = Headers()
-        for each in event.get("responseHeaders", ()) if status >= 300 else ():
-            headers.appendlist(each["name"], each["value"].encode(errors="replace"))
-        if status in REDIRECTS and (wait := retry_after_in(headers)):
-            self._redirects[event["requestId"]] = now() + wait
-        await self._guard.answered(asker, status, headers)
+        if sent := watched.by_network_id.pop(event["requestId"], None):
+            await self._report(sent, event["statusCode"], headers_in(event["headers"]))
+
+    async def _report(self, sent: _Sent, status: int, headers: Headers) -> None:
+        if sent.answered:
+            return
+        sent.answered = True
+        if status not in REDIRECTS:
+            self._sent.pop(sent.id, None)
+        elif wait := retry_after_in(headers):
+            sent.next_hop_at = now() + wait
+        await self._guard.answered(sent.admitted, status, headers)
 
     def _is_navigation(self, event: _Event) -> bool:
         tab = self._tabs.by_frame.get(event.get("frameId", ""))
@@ -131,7 +216,23 @@ class DevToolsGate:
         )
 
     async def _answer(self, event: _Event, command: str, **arguments: Any) -> None:
-        with suppress(Error):  # its page or browser has closed
+        """Nothing waits for the reply, so it needs no time limit."""
+        with suppress(self._error):  # its page or browser has closed
             await self._session.send(
                 f"Fetch.{command}", {"requestId": event["requestId"], **arguments}
             )
+
+
+async def _sent(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:
+    """The browser acts on it at once, though the reply may wait for a busy page."""
+    with suppress(api_of(session).Error, TimeoutError):
+        await bounded(session.send(command, arguments), command, 0.2)
+
+
+def _user_agent(headers: dict[str, str], user_agent: str) -> dict[str, Any]:
+    """Return the argument that makes a request carry this User-Agent, if it needs one."""
+    if not user_agent or user_agent in (headers.get("User-Agent"), headers.get("user-agent")):
+        return {}
+    wanted = {name: value for name, value in headers.items() if name.lower() != "user-agent"}
+    wanted["User-Agent"] = user_agent
+    return {"headers": [{"name": name, "value": value} for name, value in wanted.items()]}

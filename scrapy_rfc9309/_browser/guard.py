@@ -95,10 +95,12 @@ class Guard:
             return await on_loop(self.crawl.loop, self._admit(url, visits, kind, not_before))
         except Exception as error:
             if kind is Kind.NAVIGATION:
-                visits[0].error = error
+                visits[0].navigation_stopped(error)
             raise
 
     async def answered(self, asker: BrowserAsker, status: int, headers: Headers) -> None:
+        if asker.navigation:
+            asker.visit.navigation_answered(status, headers)
         await on_loop(self.crawl.loop, self._answered(asker, status, headers))
 
     async def _admit(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -36,6 +37,13 @@ def _get(owner: object, path: str) -> Any:
         ) from None
 
 
+def api_of(owner: object) -> Any:
+    """Return the `async_api` that an object is from. A fork such as patchright has its own."""
+    modules = (each.__module__ for each in type(owner).__mro__)
+    name = next((each for each in modules if ".async_api." in each), "playwright.")
+    return import_module(f"{name.partition('.')[0]}.async_api")
+
+
 def is_remote(browser: Browser) -> bool:
     remote = _get(browser, "_impl_obj._connection.is_remote")
     return bool(remote() if callable(remote) else remote)
@@ -55,23 +63,25 @@ def intercept_api(
         _get(context.request, "_impl_obj"),
         _get(context.request, "_impl_obj._inner_fetch"),
     )
-    signature = inspect.signature(fetch)
+    api, signature = api_of(context), inspect.signature(fetch)
     names = {name.lower().replace("_", ""): name for name in signature.parameters}
     if not {"url", "request", "headers", "maxredirects", "failonstatuscode"} <= set(names):
         raise GateError("This Playwright's request context is unknown to us, and cannot be gated")
 
     async def send(**options: Any) -> APIResponse:
-        return APIResponse(await fetch(**{names[key]: value for key, value in options.items()}))
+        arguments = {names[key]: value for key, value in options.items()}
+        response: APIResponse = api.APIResponse(await fetch(**arguments))
+        return response
 
     async def inner_fetch(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         options = {key: bound.arguments[name] for key, name in names.items()}
-        request = Request(options["request"]) if options["request"] else None
+        request = api.Request(options["request"]) if options["request"] else None
         # A request has no link to its route, but `Route.fetch` is what called us.
         frame = inspect.currentframe()
         caller = frame.f_back.f_locals.get("self") if frame and frame.f_back else None
-        route = Route(caller) if type(caller).__name__ == "Route" else None
+        route = api.Route(caller) if type(caller).__name__ == "Route" else None
         return (await gate(ApiCall(options | {"request": None}, request, route, send)))._impl_obj
 
     owner._inner_fetch = inner_fetch

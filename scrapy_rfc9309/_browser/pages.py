@@ -1,21 +1,23 @@
-"""A page whose `goto` says why it was refused, and whose time-out stands still while we hold it."""
+"""A page whose `goto` says why it was stopped, and does not time out while the gate holds it."""
 
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
+from time import monotonic
 from typing import Any
 
 from playwright.async_api import Page
-from playwright.async_api import TimeoutError as NavigationTimeout
 
-from .._crawl.timing import now
 from .api import PageRequests
-from .internals import navigation_timeout
+from .internals import api_of, navigation_timeout
 from .tabs import Tab, Visit
+from .timeouts import abandon, bounded
 
 _TICK = 0.1
+_CLOSE_TIMEOUT, _CLOSE_ATTEMPTS = 3, 10
 _TAB = "_rfc9309_tab"
 
 
@@ -28,7 +30,8 @@ async def close_refused(visit: Visit) -> bool:
     """Close the page made for a request that gets no response. Return whether it was open."""
     if visit.page is None or not visit.own_page or visit.page.is_closed():
         return False
-    await visit.page.close()
+    with suppress(api_of(visit.page).Error):
+        await visit.page.close()
     return True
 
 
@@ -47,8 +50,13 @@ def _gated(page_class: type[Page]) -> type[Page]:
                 timeout = timeout.total_seconds() * 1000
             limit = navigation_timeout(self) if timeout is None else timeout
             if visit.error is None:
+                visit.committed, visit.stopped = False, None
                 navigation = asyncio.ensure_future(super().goto(url, timeout=0, **options))
-                await _watch(navigation, visit, limit, url)
+                try:
+                    await _wait(self, navigation, visit, limit, url)
+                finally:
+                    visit.committed = True
+                    abandon(navigation)
                 if visit.error is None:
                     return navigation.result()
             if visit.flight:
@@ -56,19 +64,53 @@ def _gated(page_class: type[Page]) -> type[Page]:
                 visit.closed_early = await close_refused(visit) or visit.closed_early
             raise visit.error
 
+        async def close(self, **options: Any) -> None:
+            closing = asyncio.ensure_future(super().close(**options))
+            await wait_closed(closing, getattr(self, _TAB))
+
     GatedPage.__name__ = GatedPage.__qualname__ = page_class.__name__
     return GatedPage
 
 
-async def _watch(navigation: asyncio.Future[Any], visit: Visit, limit: float, url: str) -> None:
-    spent = 0.0
+async def wait_closed(
+    closing: asyncio.Future[None], tab: Tab, each: float = _CLOSE_TIMEOUT
+) -> None:
+    """Chromium forgets to close a page that is taking in a new document, so ask again."""
     try:
-        while not navigation.done() and not (visit.error and visit.flight):
-            if limit and spent * 1000 >= limit:
-                raise NavigationTimeout(f"Page.goto: Timeout {limit:g}ms exceeded, going to {url}")
-            start = now()
-            await asyncio.wait([navigation], timeout=_TICK)
-            spent += 0 if visit.holds else now() - start
+        for _ in range(_CLOSE_ATTEMPTS):
+            await asyncio.wait([closing], timeout=each)
+            if closing.done():
+                return closing.result()
+            if tab.force_close:
+                abandon(asyncio.ensure_future(bounded(tab.force_close(), "Closing", each)))
     finally:
-        navigation.add_done_callback(lambda done: done.cancelled() or done.exception())
-        navigation.cancel()
+        abandon(closing)
+
+
+async def _wait(
+    page: Page, navigation: asyncio.Future[Any], visit: Visit, limit: float, url: str
+) -> None:
+    spent = 0.0
+    while not navigation.done() and not visit.error:
+        if limit and spent * 1000 >= limit:
+            message = f"Page.goto: Timeout {limit:g}ms exceeded, going to {url}"
+            raise api_of(page).TimeoutError(message)
+        start = monotonic()
+        await asyncio.wait([navigation], timeout=_TICK)
+        if visit.stopped and not navigation.done() and await _never_loads(page):
+            visit.error = visit.stopped
+        spent += 0 if visit.holds else monotonic() - start
+    if not visit.flight:  # the page stays open, and its next `goto` must not overlap this one
+        await asyncio.wait([navigation], timeout=1)
+
+
+async def _never_loads(page: Page) -> bool:
+    """A page that sets `location` before it has loaded stops there, like a redirect."""
+    api = api_of(page)
+    with suppress(api.Error, TimeoutError):
+        if await bounded(page.evaluate("document.readyState"), "Evaluating", 1) == "complete":
+            try:
+                await page.wait_for_load_state(timeout=1000)
+            except api.TimeoutError:
+                return True
+    return False

@@ -13,14 +13,10 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 from urllib.request import getproxies
 
+from .flags import flag
+
 _LOOPBACK = ["localhost", "*.localhost", "127.0.0.0/8", "[::1]"]
 _SCHEMES = ("http", "https")
-
-
-def switch(args: list[str], name: str) -> str | None:
-    """Return the value of a command-line switch. Chromium takes the last."""
-    values = [arg.partition("=")[2] for arg in args if arg.partition("=")[0] == name]
-    return values[-1].strip('"') if values else None
 
 
 @dataclass
@@ -42,7 +38,7 @@ class Proxies:
     @classmethod
     def of_launch(cls, options: Mapping[str, Any]) -> Proxies:
         args = list(options.get("args") or ())
-        rules, listed = switch(args, "--proxy-server"), switch(args, "--proxy-bypass-list")
+        rules, listed = flag(args, "--proxy-server"), flag(args, "--proxy-bypass-list")
         if options.get("proxy") and rules is None:
             proxies = cls.of_context(options["proxy"])
             proxies.bypass += _entries(listed)
@@ -72,7 +68,7 @@ class Proxies:
         login = self.login or own
         return b"Basic " + b64encode(login.encode()) if login else None
 
-    def switches(self, relay: str) -> list[str]:
+    def flags(self, relay: str) -> list[str]:
         """Send WebSockets to `relay` and all else where it went. They alone use the socks rule."""
         rules = [f"{scheme}={address(self.servers.get(scheme))}" for scheme in _SCHEMES]
         # With a scheme, an entry does not let a WebSocket past the relay.

@@ -83,6 +83,7 @@ class Renderer:
             raise await self._failure(flight, visit, visit.error)
         if visit.page is None:
             flight.refused = crawl.throttle.answered(flight, response.status, response.headers)
+        visit.split_robots_tags(response.headers)
         return response
 
     def copy_proxy(self, source: Request, target: Request) -> None:

@@ -1,68 +1,107 @@
-"""What Playwright's routes can gate, for browsers where DevTools or the relay are out of reach."""
+"""Playwright's routes, for a browser without DevTools.
+
+They know each request's page, but miss redirect hops, workers and more. The relay gates those.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from playwright.async_api import (
-    BrowserContext,
-    Error,
-    Page,
-    Request,
-    Response,
-    Route,
-    WebSocketRoute,
-)
+from playwright.async_api import BrowserContext, Page, Request, Response, Route, WebSocketRoute
 from scrapy.http import Headers
 
-from .guard import BrowserAsker, Guard, Kind, is_http
+from .._core.origins import origin_of
+from .expected import Expected, ExpectedRequests
+from .guard import Guard, Kind, is_http
+from .internals import api_of
 from .tabs import Tab, Visit
+from .timeouts import bounded
 
 
 def owners(guard: Guard, context: BrowserContext, request: Request) -> tuple[list[Visit], Kind]:
-    with suppress(Error):  # a service worker's request has no frame
+    with suppress(api_of(request).Error):  # a service worker's request has no frame
         frame = request.frame
         if tab := guard.tabs.by_page.get(frame.page):
-            main = request.is_navigation_request() and frame.parent_frame is None
-            return [tab.visit], Kind.NAVIGATION if main else Kind.SUBRESOURCE
+            if not request.is_navigation_request():
+                return [tab.visit], Kind.SUBRESOURCE
+            with suppress(ValueError):
+                tab.origins.add(origin_of(request.url))
+            return [tab.visit], Kind.SUBRESOURCE if frame.parent_frame else Kind.NAVIGATION
     return guard.tabs.visits_in(context.pages), Kind.SUBRESOURCE
 
 
+def headers_from(fields: Iterable[Mapping[str, Any]]) -> Headers:
+    headers = Headers()
+    for each in fields:
+        for line in each["value"].split("\n"):  # how Playwright and DevTools may repeat a header
+            headers.appendlist(each["name"], line.encode(errors="replace"))
+    return headers
+
+
+def headers_in(joined: Mapping[str, str]) -> Headers:
+    return headers_from({"name": name, "value": value} for name, value in joined.items())
+
+
 class RouteGate:
-    def __init__(self, guard: Guard, context: BrowserContext) -> None:
-        self._guard, self._context = guard, context
-        self._admitted: WeakKeyDictionary[Request, BrowserAsker] = WeakKeyDictionary()
+    def __init__(self, guard: Guard, context: BrowserContext, expected: ExpectedRequests) -> None:
+        self._guard, self._context, self._expected = guard, context, expected
+        self._error = api_of(context).Error
+        self._requests: WeakKeyDictionary[Request, Expected] = WeakKeyDictionary()
 
     async def arm(self) -> None:
+        self._context.on("request", self._on_request)
         self._context.on("response", self._on_response)
+        self._context.on("requestfinished", self._on_end)
+        self._context.on("requestfailed", self._on_end)
         await self._context.route("**", self._on_route)
 
     async def watch(self, page: Page, tab: Tab) -> None:
         """Go ahead of scrapy-playwright's route, which never falls back to the context's."""
-        await page.route("**", self._on_route)
+        await bounded(page.route("**", self._on_route), "Adding a route")
+
+    def _on_request(self, request: Request) -> None:
+        """This runs even if a route of the user's continues the request, and so skips ours."""
+        if is_http(request.url) and request not in self._requests:
+            expected = Expected(request.url, *owners(self._guard, self._context, request))
+            if request.redirected_from is None:  # the relay has seen a redirect before we do
+                self._requests[request] = self._expected.add(expected)
 
     async def _on_route(self, route: Route) -> None:
         request = route.request
+        self._on_request(request)
+        expected = self._requests.get(request)
         try:
-            if is_http(request.url) and request not in self._admitted:
-                visits, kind = owners(self._guard, self._context, request)
-                self._admitted[request] = await self._guard.admit(request.url, visits, kind)
+            if expected and not expected.admitted:
+                visits, kind = expected.visits, expected.kind
+                expected.admitted = await self._guard.admit(request.url, visits, kind)
         except Exception:
-            with suppress(Error):
-                await refuse(route)
+            self._on_end(request)
+            with suppress(self._error):
+                await block(route)
         else:
-            with suppress(Error):
+            with suppress(self._error):
                 await route.fallback()
 
     async def _on_response(self, response: Response) -> None:
-        if asker := self._admitted.get(response.request):
-            await self._guard.answered(asker, response.status, Headers(response.headers))
+        expected = self._requests.get(response.request)
+        if expected and expected.admitted and not expected.relayed:
+            headers = headers_in(response.headers)
+            if "," in response.headers.get("x-robots-tag", ""):
+                with suppress(self._error, TimeoutError):
+                    headers = headers_from(await bounded(response.headers_array(), "Headers"))
+            await self._guard.answered(expected.admitted, response.status, headers)
+
+    def _on_end(self, request: Request) -> None:
+        if expected := self._requests.get(request):
+            self._expected.discard(expected)
 
 
-async def refuse(route: Route) -> None:
+async def block(route: Route) -> None:
     if route.request.is_navigation_request():
-        await route.fulfill(status=204)
+        await route.fulfill(status=204)  # an error page would read as a 200
     else:
         await route.abort("blockedbyclient")
 
@@ -74,8 +113,8 @@ async def route_sockets(guard: Guard, context: BrowserContext) -> None:
         try:
             await guard.admit("http" + socket.url[2:], guard.tabs.visits_in(context.pages))
         except Exception:
-            with suppress(Error):
-                await socket.close(code=1008, reason="refused by robots.txt")
+            with suppress(api_of(context).Error):
+                await socket.close(code=1008, reason="forbidden by robots.txt")
         else:
             socket.connect_to_server()
 

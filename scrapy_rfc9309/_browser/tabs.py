@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from playwright.async_api import Page
 from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Headers
 
 from .._core.agents import Agent
 from .._core.origins import origin_of
@@ -34,6 +36,34 @@ class Visit:
     page: Page | None = None
     own_page: bool = True  # made for this request, not passed in by the spider
     closed_early: bool = False
+    #: Whether `goto` has its document. Later navigations are started by the page.
+    committed: bool = False
+    #: Why a navigation that the page started did not go.
+    stopped: Exception | None = None
+    #: X-Robots-Tag lines of the main frame's responses, which Playwright joins into one.
+    robots_tags: list[list[bytes]] = field(default_factory=list)
+
+    def will_retry(self, status: int) -> bool:
+        """Whether this response to a navigation is a refusal, after which the page is closed."""
+        return status in (429, 503) and self.error is not None and self.flight is not None
+
+    def navigation_stopped(self, error: Exception) -> None:
+        if self.committed and isinstance(error, IgnoreRequest):
+            self.stopped = error  # the page started it, and stays as it is
+        else:
+            self.error = error
+
+    def navigation_answered(self, status: int, headers: Headers) -> None:
+        self.committed = self.committed or not (300 <= status < 400 and b"Location" in headers)
+        if len(lines := headers.getlist("X-Robots-Tag")) > 1 and self.flight:
+            self.robots_tags.append(lines)
+
+    def split_robots_tags(self, headers: Headers) -> None:
+        """Restore the lines, since an agent that one names does not carry over to the next."""
+        joined = _squeezed(headers.getlist("X-Robots-Tag"))
+        for lines in self.robots_tags:
+            if _squeezed(lines) == joined:
+                return headers.setlist("X-Robots-Tag", lines)
 
 
 @dataclass(eq=False)
@@ -41,6 +71,8 @@ class Tab:
     visit: Visit
     main_frame: str | None = None
     closed: bool = False
+    #: Another way to close the page, for when Playwright's gets no answer.
+    force_close: Callable[[], Awaitable[object]] | None = None
     frames: list[str] = field(default_factory=list)
     origins: set[str | None] = field(default_factory=set)  # of the documents that it has shown
 
@@ -87,6 +119,10 @@ class Tabs:
         if len(self._closed) > _CLOSED_TABS_KEPT:
             for frame in self._closed.popleft().frames:
                 del self.by_frame[frame]
+
+
+def _squeezed(lines: list[bytes]) -> bytes:
+    return b"".join(lines).translate(None, b", \t\n")
 
 
 def distinct(tabs: Iterable[Tab]) -> list[Visit]:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import ssl
 from contextlib import suppress
+from typing import NoReturn
 
+from ..timeouts import first_of
+
+MAX_HEAD = 384 * 1024  # Firefox's limit, which is above Chromium's
 _CHUNK = 65536
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Stream:
@@ -25,17 +31,21 @@ class Stream:
         data, self._buffer = await self.peek(size), self._buffer[size:]
         return data
 
-    async def read_head(self) -> list[bytes]:
-        """Return the first line and header lines of an HTTP message."""
-        while b"\r\n\r\n" not in self._buffer:
-            if len(self._buffer) > 4 * _CHUNK:
-                raise ConnectionError("the headers are too long")
-            await self._fill()
-        head, _, self._buffer = self._buffer.partition(b"\r\n\r\n")
-        return head.split(b"\r\n")
+    async def read_some(self) -> bytes:
+        """Return what has arrived, or nothing at the end of the stream."""
+        with suppress(EOFError):
+            await self.peek(1)
+        return await self.read(len(self._buffer))
 
-    async def write_head(self, lines: list[bytes]) -> None:
-        await self.write(b"\r\n".join(lines) + b"\r\n\r\n")
+    async def read_head(self) -> bytes:
+        """Return an HTTP message up to its body."""
+        searched = 0
+        while not (end := _END_OF_HEAD.search(self._buffer, searched)):
+            if len(self._buffer) > MAX_HEAD:
+                raise ConnectionError("the headers are too long")
+            searched = max(len(self._buffer) - 2, 0)
+            await self._fill()
+        return await self.read(end.end())
 
     async def write(self, data: bytes) -> None:
         if self._tls:
@@ -58,10 +68,22 @@ class Stream:
                 self._writer.write(self._outgoing.read())
                 return
 
+    def certificates(self) -> list[bytes]:
+        """Return the chain that the server presented, as DER."""
+        # SSLObject has this method only from Python 3.13.
+        chain = self._tls._sslobj.get_unverified_chain()  # type: ignore[union-attr]
+        return [ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in chain]
+
     async def copy_to(self, other: Stream) -> None:
-        with suppress(OSError, EOFError):
-            while await self.peek(1):
-                await other.write(await self.read(len(self._buffer)))
+        with suppress(OSError):
+            while data := await self.read_some():
+                await other.write(data)
+
+    async def hang_up(self) -> NoReturn:
+        """Raise EOFError when the other side closes, unless it sends something first."""
+        await self.peek(1)
+        while True:
+            await asyncio.Future()
 
     def close(self) -> None:
         self._writer.close()
@@ -76,21 +98,16 @@ class Stream:
         else:
             data = await self._reader.read(_CHUNK)
         if not data:
-            raise EOFError
+            raise EOFError("the connection was closed")
         self._buffer += data
 
     async def _feed_tls(self) -> None:
         self._writer.write(self._outgoing.read())
         if not (data := await self._reader.read(_CHUNK)):
-            raise EOFError
+            raise EOFError("the connection was closed")
         self._incoming.write(data)
 
 
 async def join(one: Stream, other: Stream) -> None:
     """Copy both ways until either side ends."""
-    copies = [asyncio.ensure_future(a.copy_to(b)) for a, b in ((one, other), (other, one))]
-    try:
-        await asyncio.wait(copies, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for copy in copies:
-            copy.cancel()
+    await first_of(one.copy_to(other), other.copy_to(one))

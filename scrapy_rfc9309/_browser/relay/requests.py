@@ -1,0 +1,63 @@
+"""The relay for one context of Firefox or WebKit, which reads all its requests.
+
+The context accepts any certificate, so that it accepts ours. The site's is verified here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from playwright.async_api import Error
+from scrapy.http import Headers
+
+from ..._crawl.throttle import REDIRECTS, retry_after_in
+from ..._crawl.timing import now
+from ..expected import Expected, ExpectedRequests
+from ..guard import Guard, Kind
+from .server import Connection, Relay, relay_certificate
+from .upstream import Upstream
+
+
+class RequestRelay(Relay):
+    def __init__(
+        self, guard: Guard, upstream: Upstream, warn: Callable[[str], None], *, verify: bool
+    ) -> None:
+        super().__init__(guard, upstream, warn)
+        self._verify = verify
+        self.expected = ExpectedRequests()
+
+    async def _open(self, connection: Connection) -> bool:
+        if connection.origin.startswith("https:"):
+            await connection.browser.stream.start_tls(relay_certificate()[0])
+        return True
+
+    def _identify(self, url: str, headers: Headers) -> Expected:
+        if expected := self.expected.take(url):
+            return expected
+        page = (headers.get("Referer") or headers.get("Origin") or b"").decode("latin-1")
+        kind = Kind.POPUP if headers.get("Sec-Fetch-Dest") == b"document" else Kind.SUBRESOURCE
+        return Expected(url, self._guard.tabs.visits_showing(page), kind)
+
+    def _verifies(self, expected: Expected | None) -> bool:
+        return self._verify and not (expected and expected.ignore_https_errors)
+
+    def _failed(self, expected: Expected, error: Exception, will_retry: bool) -> None:
+        expected.failure = f"{expected.url} could not be fetched: {error}"
+        if expected.by_driver:
+            return
+        if will_retry:
+            self.expected.add_hop(expected, expected.url, 0)
+        elif expected.kind is Kind.NAVIGATION and not expected.visits[0].committed:
+            expected.visits[0].error = Error(expected.failure)
+
+    async def _answered(self, expected: Expected, status: int, headers: Headers) -> None:
+        await super()._answered(expected, status, headers)
+        wait = retry_after_in(headers)
+        if status in REDIRECTS and (location := headers.get("Location")):
+            with suppress(ValueError):
+                url = urljoin(expected.url, location.decode(errors="replace"))
+                self.expected.add_hop(expected, url, now() + wait if wait else 0)
+        elif status in (429, 503):
+            self.expected.revoke(expected.url)
