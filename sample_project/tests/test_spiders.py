@@ -7,8 +7,9 @@ from scrapy_rfc9309.testing import Reply, run_spider
 
 def test_the_cart_is_never_requested(robots_site):
     shop = robots_site(SHOP_RULES, {"/": links("/shoes", "/cart")})
-    run_spider("site", url=shop.url())
+    result = run_spider("site", url="https://shop.test/", sites={"https://shop.test": shop})
     assert shop.paths == {"/", "/shoes"}
+    assert "https://shop.test/shoes" in [item["url"] for item in result.items]
 
 
 def test_a_site_that_is_down_is_left_alone(robots_site):

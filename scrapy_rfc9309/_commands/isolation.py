@@ -8,10 +8,9 @@ from typing import Any
 from scrapy.settings import BaseSettings, Settings, default_settings
 from scrapy.utils.misc import load_object
 
+from .._testing.confinement import FINAL as FINAL
 from .._testing.runner import NOTHING_KEPT
 
-#: Above Scrapy's "cmdline", so that no spider or add-on can undo these.
-FINAL = 100
 _STOCK = ("DUPEFILTER_CLASS", "SCHEDULER", "STATS_CLASS")
 _OFF: dict[str, Any] = {
     **NOTHING_KEPT,

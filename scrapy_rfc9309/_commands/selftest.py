@@ -11,13 +11,13 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, UsageError
 from scrapy.settings import BaseSettings, Settings
-from scrapy.utils.misc import load_object
 
-from .._browser import is_playwright, rendering_schemes
+from .._browser import rendering_schemes
+from .._testing.confinement import FINAL, keep_handlers_local
 from .._testing.process import crawl_to_end
 from .._testing.site import Site
 from ..exceptions import RobotsDisallowed
-from .isolation import FINAL, Isolation, add_middleware, isolated
+from .isolation import Isolation, add_middleware, isolated
 from .scenarios import TIMEOUT, Scenario, scenarios
 
 _REMOTE = ("PLAYWRIGHT_CDP_URL", "PLAYWRIGHT_CONNECT_URL")
@@ -29,13 +29,7 @@ _QUICK = {
     "HTTPPROXY_ENABLED": False,
     "PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT": 8000,
     "RFC9309_UNREACHABLE_WAIT": 0,
-    **dict.fromkeys(_REMOTE),
 }
-_LOOPBACK_ONLY = [
-    "--disable-background-networking",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--no-proxy-server",
-]
 
 
 class _Confinement:
@@ -51,21 +45,7 @@ class _Confinement:
     def update_settings(self, settings: BaseSettings) -> None:
         settings.setdict(_QUICK | {"RETRY_TIMES": min(settings.getint("RETRY_TIMES"), 1)}, FINAL)
         add_middleware(settings, type(self), 10**9)
-        # Any other handler may send its requests to a service.
-        handlers = {
-            scheme: handler
-            for scheme, handler in settings.getdict("DOWNLOAD_HANDLERS").items()
-            if not handler
-            or is_playwright(handler)
-            or load_object(handler).__module__.startswith("scrapy.")
-        }
-        settings.set("DOWNLOAD_HANDLERS", handlers, FINAL)
-        launch = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
-        launch.pop("proxy", None)
-        if (settings["PLAYWRIGHT_BROWSER_TYPE"] or "chromium") == "chromium":
-            args = [arg for arg in launch.get("args", ()) if not arg.startswith("--proxy")]
-            launch["args"] = args + _LOOPBACK_ONLY
-        settings.set("PLAYWRIGHT_LAUNCH_OPTIONS", launch, FINAL)
+        keep_handlers_local(settings)
 
     def process_request(self, request: Request) -> None:
         spider = self._crawler.spider

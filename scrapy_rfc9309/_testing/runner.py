@@ -6,7 +6,9 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,11 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.project import get_project_settings
 
+from .._core.text import printable
+from .confinement import Confinement
 from .process import crawl_to_end
+from .proxy import ProxyAddress, SiteProxy
+from .site import Site
 
 #: What a crawl would otherwise keep from one run to the next, or write for others to read.
 NOTHING_KEPT: dict[str, Any] = {
@@ -52,22 +58,30 @@ def run_spider(
     *,
     settings: Mapping[str, Any] | None = None,
     timeout: float = 60,
+    sites: Mapping[str, Site] | None = None,
     **arguments: Any,
 ) -> CrawlResult:
     """Crawl with the project's settings and `settings` on top. `arguments` go to the spider.
 
     The project's feeds, job, cache, store and audit log are off unless `settings` names them.
+    `sites` maps origins to the `Site`s that answer for them. A request to any other origin then
+    goes nowhere, and raises AssertionError.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        job, result, log = (Path(folder, name) for name in ("job", "result", "log"))
+    if sites is not None and not _are_sites(sites):
+        arguments["sites"], sites = sites, None
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        job, result, log, hosts = (Path(folder, name) for name in ("job", "result", "log", "hosts"))
+        proxy = None if sites is None else stack.enter_context(closing(SiteProxy(sites)))
+        order = spider, dict(settings or {}), arguments, proxy and proxy.address, hosts, result
         try:
-            work = pickle.dumps((spider, dict(settings or {}), arguments, result))
+            job.write_bytes(pickle.dumps(sys.path) + pickle.dumps(order))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise TypeError(
                 "The crawl runs in another process, so the spider must be a name or a class at "
                 f"the top level of a module, and settings and arguments must pickle: {error}"
             ) from None
-        job.write_bytes(pickle.dumps(sys.path) + work)
+        hosts.touch()
         fault = "The crawl failed"
         with log.open("wb") as output:
             try:
@@ -75,6 +89,7 @@ def run_spider(
                 subprocess.run(command, stdout=output, stderr=output, timeout=timeout, check=False)
             except subprocess.TimeoutExpired:
                 fault = f"The crawl was still running after {timeout} s"
+        _judge_hosts(set(hosts.read_text("utf-8").split()), proxy)
         text = log.read_text(errors="replace")
         if not result.exists():
             raise AssertionError(f"{fault}. Its log ends:\n{text[-3000:]}")
@@ -82,17 +97,45 @@ def run_spider(
         return CrawlResult(items, stats, text)
 
 
+def _are_sites(value: object) -> bool:
+    """Tell our argument from a spider's own of the same name."""
+    if isinstance(value, Mapping) and all(isinstance(each, Site) for each in value.values()):
+        return True
+    values = value.values() if isinstance(value, Mapping) else value
+    if any(
+        isinstance(each, Site) for each in (values if isinstance(values, Collection) else [value])
+    ):
+        raise TypeError("sites must map origins to Sites, as in {'https://shop.test': site}")
+    return False
+
+
+def _judge_hosts(outside: set[str], proxy: SiteProxy | None) -> None:
+    names = printable(", ".join(sorted(outside | proxy.strays if proxy else outside)))
+    if names and proxy:
+        raise AssertionError(f"The crawl asked for {names}, which `sites` does not have")
+    if names:
+        message = f"This test left loopback, for {names}. run_spider(sites=...) can stand in."
+        warnings.warn(message, stacklevel=3)
+
+
 def _crawl(
-    spider: type[Spider] | str, chosen: dict[str, Any], arguments: dict[str, Any], result: Path
+    spider: type[Spider] | str,
+    chosen: dict[str, Any],
+    arguments: dict[str, Any],
+    proxy: ProxyAddress | None,
+    hosts: Path,
+    result: Path,
 ) -> None:
     settings, items = get_project_settings(), []
     settings.setdict(NOTHING_KEPT | chosen, "cmdline")
+    Confinement.install(proxy, hosts)
 
     def keep(item: Any) -> None:
         items.append(ItemAdapter(item).asdict())
 
-    def listen(crawler: Crawler) -> None:
+    def prepare(crawler: Crawler) -> None:
+        Confinement.join(crawler.settings)
         crawler.signals.connect(keep, signals.item_scraped)
 
-    crawler = crawl_to_end(settings, spider, arguments, listen)
+    crawler = crawl_to_end(settings, spider, arguments, prepare)
     result.write_bytes(pickle.dumps((items, crawler.stats.get_stats())))

@@ -11,6 +11,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from itertools import pairwise
 from socketserver import ThreadingTCPServer
@@ -69,10 +70,9 @@ class Site:
         self._lock = threading.Lock()
         self._turns: dict[str, tuple[object, int]] = {}
         self._closed = threading.Event()
-        self._server = _Server(self, host, tls)
+        self._server = Server(host, partial(Handler, self), tls)
         authority = f"[{host}]" if ":" in host else host
         self._origin = f"http{'s' * tls}://{authority}:{self._server.server_address[1]}"
-        threading.Thread(target=self._server.accept_until_closed, daemon=True).start()
 
     def url(self, path: str = "/") -> str:
         return self._origin + path
@@ -126,16 +126,19 @@ class Site:
         return reply
 
 
-class _Server(ThreadingTCPServer):
+class Server(ThreadingTCPServer):
+    """Serves from when it is made until `stop`."""
+
     daemon_threads = True
     request_queue_size = 512
 
-    def __init__(self, site: Site, host: str, tls: bool) -> None:
+    def __init__(self, host: str, handler: Callable[..., Handler], tls: bool = False) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        super().__init__((host, 0), _Handler)
-        self.site, self.tls = site, tls
+        super().__init__((host, 0), handler)
+        self.tls = tls
+        threading.Thread(target=self._accept_until_closed, daemon=True).start()
 
-    def accept_until_closed(self) -> None:
+    def _accept_until_closed(self) -> None:
         with suppress(OSError):
             while True:
                 self.process_request(*self.socket.accept())
@@ -148,19 +151,26 @@ class _Server(ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         with suppress(OSError):  # clients hang up on purpose
             if self.tls:
-                context = throwaway_certificate("scrapy-rfc9309 test site")[0]
-                request = context.wrap_socket(request, server_side=True)
+                request = with_tls(request)
             with request:
                 super().finish_request(request, client_address)
 
 
-class _Handler(BaseHTTPRequestHandler):
+def with_tls(connection: socket.socket) -> socket.socket:
+    context = throwaway_certificate("scrapy-rfc9309 test site")[0]
+    return context.wrap_socket(connection, server_side=True)
+
+
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: _Server
+
+    def __init__(self, site: Site, *connection: Any) -> None:
+        self.site = site
+        super().__init__(*connection)
 
     def do_GET(self) -> None:
-        site, arrived = self.server.site, time.monotonic()
+        site, arrived = self.site, time.monotonic()
         if site._closed.is_set():
             self.close_connection = True
             return
