@@ -57,15 +57,15 @@ def _report_mib(origins: int) -> float:
             def write(kind: str, time: float, **fields: object) -> None:
                 print(json.dumps({"type": kind, "run": "a", "time": time, **fields}), file=log)
 
-            write("start", 0, format=1)
-            for number in range(500_000):
+            write("start", 0, format=1, responses=True)
+            for number in range(333_334):
                 origin = f"https://site{number % origins}.example"
                 about = {"origin": origin, "url": f"{origin}/{number}"}
                 write("decision", number, verdict="allowed", **about)
                 write("send", number, gap=1, clock="*", **about)
-            write("close", 500_000, reason="finished")
-        summary = Summary([])
-        summary.read(path)
+                write("response", number, via="http", status=200, **about)
+            write("close", 333_334, reason="finished")
+        summary = Summary([path])
     sum(map(len, as_html(summary)))
     return peak_mib()
 

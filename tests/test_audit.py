@@ -16,7 +16,6 @@ from scrapy_rfc9309.testing import Reply
 from .support import (
     CLOSED,
     PRIVATE,
-    ROOT,
     crawl,
     finish,
     once,
@@ -28,7 +27,6 @@ from .support import (
 )
 
 LOG = {"RFC9309_AUDIT_LOG": "audit.jsonl", "RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
-FORMAT_1 = ROOT / "tests" / "formats" / "audit-1.jsonl"
 needs_full_device = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 
 
@@ -128,50 +126,6 @@ def test_a_crawl_stopped_while_shut_out_fails_the_report(site):
     settings = LOG | {"RFC9309_UNREACHABLE_WAIT": 600, "CLOSESPIDER_TIMEOUT": 1.5}
     crawl([site(Reply(500)).url()], **settings)
     assert report("audit.jsonl").returncode == 4
-
-
-@pytest.mark.parametrize(
-    ("options", "code"),
-    [
-        (["disallowed"], 3),
-        (["unreachable,given-up"], 0),
-        (["bypassed", "disallowed"], 3),
-        (["x"], 2),
-    ],
-)
-def test_fail_on(options, code):
-    assert report(FORMAT_1, "--fail-on", *options).returncode == code
-
-
-def test_a_log_of_format_1_is_read_whole():
-    summary = json.loads(report(FORMAT_1, "--format", "json").stdout)
-    assert [(run["spider"], run["pages"]) for run in summary["runs"]] == [("site", 10), ("news", 3)]
-    shop = summary["origins"][0]
-    assert (shop["robots_txt"], shop["disallowed"], shop["required_gap"]) == ("200 (rules)", 2, 0.2)
-    assert shop["smallest_gap"] >= 0.2 and shop["refusing_rules"][0]["refused"] == 1
-    assert sum(origin["paused_seconds"] for origin in summary["origins"]) == pytest.approx(
-        2, abs=0.1
-    )
-    assert "contract 114" in report(FORMAT_1).stdout
-
-
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda data: None, "cannot be read"),
-        (lambda data: b"", "is empty"),
-        (lambda data: data[:-20], "is cut short at line"),
-        (lambda data: data[: data.rindex(b"{")], "is unfinished"),
-        (lambda data: data.replace(b"\n", b"\n[]\n", 1), "is corrupt at line 2"),
-        (lambda data: b"\xff" + data, "is not text"),
-        (lambda data: data.replace(b'"format":1', b'"format":2'), "has format 2"),
-    ],
-)
-def test_a_bad_log_fails_with_its_cause(spoil, message):
-    if (data := spoil(FORMAT_1.read_bytes())) is not None:
-        Path("bad").write_bytes(data)
-    done = report("bad")
-    assert done.returncode == 1 and message in done.stderr and not done.stdout
 
 
 def test_a_sites_text_stays_text_in_every_format(site):

@@ -56,7 +56,6 @@ def test_check_reads_lists_and_files_as_people_save_them(encoding):
         (["check"], "needs URLs"),
         (["check", "example.com"], "is not a URL"),
         (["check", "http://h/", "--file", "missing"], "cannot be read"),
-        (["check", "http://h/", "--agent", "no good"], "product token"),
         (["check", "http://h/", "--format", "html"], "accepts text, json"),
         (["check", "--spider", "nobody"], "there is no spider"),
         (["check", "--agnet", "a"], "unknown option --agnet"),

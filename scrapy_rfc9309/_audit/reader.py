@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 from collections.abc import Iterator
@@ -12,62 +11,90 @@ from typing import Any
 from . import FORMAT
 from .writer import AuditError
 
-_LONGEST_LINE = 1 << 26
-_LAST_TIME = 1e11
+_LONGEST_LINE = 64 << 20
+_LARGEST_NUMBER = 1e11
 _NUMBER = (int, float)
 _NEEDS: dict[str, dict[str, Any]] = {
-    "start": {},
     "fetch": {"origin": str, "result": str},
     "decision": {"origin": str, "verdict": str},
     "send": {"origin": str},
+    "response": {"origin": str, "status": int},
     "pause": {"origin": str, "seconds": _NUMBER},
     "give_up": {"origin": str},
+    "queued": {"origin": str, "requests": int},
     "close": {"reason": str},
 }
+_TEXTS = "base64 cause clock lockout mode override purpose reason rule scope sha256 source spider"
 _MAY_HAVE: dict[str, Any] = {
-    "gap": _NUMBER,
-    "line": int,
-    "pages": int,
-    "status": int,
-    **dict.fromkeys(("clock", "cause", "lockout", "override", "reason", "rule", "spider"), str),
+    **dict.fromkeys([*_TEXTS.split(), "text", "url", "user_agent", "via"], str),
+    **dict.fromkeys(["line", "pages", "requests", "status"], int),
+    **dict.fromkeys(["gap", "limit", "seconds", "time"], _NUMBER),
+    **dict.fromkeys(["agent", "purposes"], list),
 }
+_BOUNDED = frozenset(["gap", "requests", "seconds", "time"])
+_RECORD, _START = '{"type":"', '{"type":"start"'
 
 Record = dict[str, Any]
 
 
-def read_log(path: Path) -> Iterator[Record]:
-    """Raise AuditError if the log is missing, corrupt or unfinished."""
-    running: dict[str, int] = {}  # the line on which each started
+def read_log(path: Path, partial: bool = False) -> Iterator[tuple[int, Record]]:
+    """Yield each record with its line number. Raise AuditError for a missing or corrupt log.
+
+    A killed run may leave half a line. That is skipped if the next run's `start` follows it, or
+    if it ends the log and `partial` is set.
+    """
     started: set[str] = set()
+    running: set[str] = set()
+    half: AuditError | None = None
     for number, line in _lines(path):
         try:
             record = json.loads(line)
             _check(record, started, path)
+        except json.JSONDecodeError:
+            if half and not line.startswith(_START):
+                raise half from None
+            if not line.endswith("\n"):
+                if partial and started:
+                    return
+                raise AuditError(
+                    f"The audit log {path} is cut short at line {number}: not JSON."
+                    + " Add --partial to read what there is." * bool(started)
+                ) from None
+            half = AuditError(f"The audit log {path} is corrupt at line {number}: not JSON")
+            if not _may_be_half_of(line, _RECORD if running else _START):
+                raise half from None
+            continue
         except (ValueError, RecursionError) as error:
-            fault = "is corrupt" if line.endswith("\n") else "is cut short"
-            why = "not JSON" if isinstance(error, json.JSONDecodeError) else error
-            raise AuditError(f"The audit log {path} {fault} at line {number}: {why}") from None
+            raise AuditError(f"The audit log {path} is corrupt at line {number}: {error}") from None
         if record["type"] == "start":
-            running[record["run"]] = number
             started.add(record["run"])
+            running.add(record["run"])
+            half = None
+        elif half:
+            raise half
         elif record["type"] == "close":
-            running.pop(record["run"], None)
-        yield record
+            running.discard(record["run"])
+        yield number, record
+    if half and not (partial and started):
+        raise half
     if not started:
         raise AuditError(f"The audit log {path} is empty")
-    if running:
-        raise AuditError(
-            f"The audit log {path} is unfinished: the crawl that starts at line "
-            f"{min(running.values())} has no closing record. It is still running, or was killed."
-        )
+
+
+def _may_be_half_of(line: str, opening: str) -> bool:
+    return opening.startswith(line[:80].replace(" ", "").rstrip()[: len(opening)])
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open("rb") as file:
-            wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-            text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig")
-            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)))
+            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), 1):
+                if len(line) > _LONGEST_LINE:
+                    raise AuditError(
+                        f"The audit log {path} is not read: line {number} is longer than the "
+                        f"limit of {_LONGEST_LINE >> 20} MiB"
+                    )
                 if not line.isspace():
                     yield number, line
     except OSError as error:
@@ -79,13 +106,13 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 def _check(record: Any, started: set[str], path: Path) -> None:
     if not isinstance(record, dict):
         raise ValueError("not a record")
-    kind, run, time = record.get("type"), record.get("run"), record.get("time")
+    kind, run = record.get("type"), record.get("run")
     if kind == "start" and record.get("format") != FORMAT:
         raise AuditError(
             f"The audit log {path} has format {record.get('format')!r}, and this scrapy-rfc9309 "
             f"reads format {FORMAT}. Upgrade it."
         )
-    if not isinstance(kind, str) or not isinstance(run, str) or not isinstance(time, _NUMBER):
+    if not isinstance(kind, str) or not isinstance(run, str) or "time" not in record:
         raise ValueError("a record needs a type, a run and a time")
     if kind != "start" and run not in started:
         raise ValueError("its crawl has no opening record")
@@ -93,9 +120,10 @@ def _check(record: Any, started: set[str], path: Path) -> None:
         if not isinstance(record.get(name), expected):
             raise ValueError(f"{name!r} is missing or of the wrong type")
     for name, value in record.items():
-        if name in _MAY_HAVE and not isinstance(value, _MAY_HAVE[name]):
-            raise ValueError(f"{name!r} is of the wrong type")
-        if name in ("time", "gap", "seconds") and not (
-            isinstance(value, _NUMBER) and -1 <= value < _LAST_TIME
+        expected = _MAY_HAVE.get(name, object)
+        if not isinstance(value, expected) or (
+            expected is list and not all(isinstance(each, str) for each in value)
         ):
+            raise ValueError(f"{name!r} is of the wrong type")
+        if name in _BOUNDED and not -1 <= value < _LARGEST_NUMBER:
             raise ValueError(f"{name!r} is out of range")

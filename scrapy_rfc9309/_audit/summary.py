@@ -1,200 +1,148 @@
-"""What audit logs add up to, per origin, and whether CI should fail on it."""
+"""What audit logs add up to, and whether CI should fail on it."""
 
 from __future__ import annotations
 
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
-from math import inf
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from sys import intern
-from typing import Any
+from typing import Any, NamedTuple
 
-from .reader import Record, read_log
+from .conditions import BY_OUTAGE, BY_RESPONSES, BY_RULES, KINDS, Condition
+from .origins import Origin
+from .reader import read_log
+from .runs import Run
+from .selection import Selection
+from .writer import AuditError
 
-BY_RULES, BY_OUTAGE = 3, 4
-#: What `--fail-on` accepts, with the exit code of each.
-CONDITIONS = {
-    "disallowed": BY_RULES,
-    "unreachable": BY_OUTAGE,
-    "given-up": BY_OUTAGE,
-    "bypassed": BY_RULES,
-}
-COUNTS = ("allowed", "disallowed", "unreachable", "given_up", "bypassed", "sent")
-_RULES_SHOWN = 5
+Row = dict[str, Any]
 
 
-class Origin:
-    """Compact, because a broad crawl has a hundred thousand of these."""
-
-    __slots__ = (*COUNTS, "_extra", "name", "robots", "sends")
-
-    def __init__(self, name: str) -> None:
-        self.name, self.robots = name, "not fetched"
-        self.allowed = self.disallowed = self.unreachable = 0
-        self.given_up = self.bypassed = self.sent = 0
-        self.sends = array("d")
-        self._extra: dict[Any, Any] | None = None
-
-    def keep(self, key: Any, make: Any) -> Any:
-        if self._extra is None:
-            self._extra = {}
-        return self._extra[key] if key in self._extra else self._extra.setdefault(key, make())
-
-    def kept(self, key: str) -> Any:
-        return (self._extra or {}).get(key, ())
-
-    def pauses(self) -> list[tuple[float, float]]:
-        """Return starts and ends. Workers report the same pause, so overlaps are merged."""
-        merged: list[tuple[float, float]] = []
-        for start, end in sorted(zip(self.kept("starts"), self.kept("ends"), strict=True)):
-            if merged and start <= merged[-1][1]:
-                merged[-1] = merged[-1][0], max(merged[-1][1], end)
-            else:
-                merged.append((start, end))
-        return merged
-
-    def gaps(self) -> tuple[float, float | None]:
-        """Return the required and the smallest observed gap, where the margin is thinnest."""
-        pairs = [
-            (key[1], _smallest_gap(times))
-            for key, times in (self._extra or {}).items()
-            if isinstance(key, tuple)
-        ]
-        required, smallest = min(
-            pairs or [(0, _smallest_gap(self.sends))], key=lambda pair: pair[1] - pair[0]
-        )
-        return required, None if smallest == inf else round(smallest, 3)
-
-    def describe(self) -> dict[str, Any]:
-        pauses, (required, smallest) = self.pauses(), self.gaps()
-        rules = Counter(self.kept("rules")).most_common(_RULES_SHOWN)
-        return {
-            "origin": self.name,
-            "robots_txt": self.robots,
-            **{name: getattr(self, name) for name in COUNTS},
-            "pauses": len(pauses),
-            "paused_seconds": round(sum(end - start for start, end in pauses), 3),
-            "required_gap": required,
-            "smallest_gap": smallest,
-            "refusing_rules": [
-                {"rule": rule, "line": line, "override": override, "refused": count}
-                for (rule, line, override), count in rules
-            ],
-            "overrides": [
-                {"override": name, "reason": reason, "decided": count}
-                for (name, reason), count in Counter(self.kept("overrides")).items()
-            ],
-        }
-
-    @property
-    def trouble(self) -> int:
-        return self.disallowed + self.unreachable + self.given_up + len(self.kept("starts"))
-
-
-@dataclass
-class Run:
-    log: str
-    spider: str
-    started: float
-    overrides: Any
-    ended: float = inf
-    reason: str = ""
-    pages: int = 0
-    lockout: str | None = None
-
-
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     subject: str
     message: str
     exit_code: int
 
+    def encode(self) -> Row:
+        return {"subject": self.subject, "message": self.message, "exit_code": self.exit_code}
 
-@dataclass
+
 class Summary:
-    fail_on: list[str]
-    runs: list[Run] = field(default_factory=list)
-    origins: dict[str, Origin] = field(default_factory=dict)
-
-    def read(self, path: Path) -> None:
-        runs: dict[str, Run] = {}
-        for record in read_log(path):
-            if record["type"] == "start":
-                spider = record.get("spider", "")
-                for earlier in runs.values():
-                    if earlier.spider == spider and earlier.ended <= record["time"]:
-                        earlier.lockout = None  # the job went on, or was run again
-                runs[record["run"]] = Run(
-                    str(path), spider, record["time"], record.get("overrides")
+    def __init__(
+        self,
+        logs: Sequence[Path],
+        fail_on: Sequence[Condition] = (),
+        partial: bool = False,
+        selection: Selection | None = None,
+    ) -> None:
+        """Read the logs. Raise AuditError if one is bad, or is unfinished and not `partial`."""
+        self.fail_on, self.selection = fail_on, selection
+        self.runs: list[Run] = []
+        self._origins: dict[str, Origin] = {}
+        for path in logs:
+            self._read(path, partial)
+        for run in _superseded(self.runs):
+            run.superseded = True
+        if selection:
+            self._narrow(selection)
+        #: The runs that are still going or were killed, and that no later run has mended.
+        self.unfinished = [run for run in self.runs if not run.closed and not run.superseded]
+        for run in self.unfinished:
+            if not partial:
+                raise AuditError(
+                    f"The audit log {run.log} is unfinished: the crawl that starts at line "
+                    f"{run.line} has no closing record. It is still running, or was killed. "
+                    "Add --partial to read what there is."
                 )
-            elif record["type"] == "close":
-                run = runs[record["run"]]
-                run.ended, run.reason = record["time"], record["reason"]
-                run.pages, run.lockout = record.get("pages", 0), record.get("lockout")
-            elif isinstance(name := record.get("origin"), str):
-                origin = self.origins.get(name) or self.origins.setdefault(name, Origin(name))
-                _add(origin, record)
-        self.runs += runs.values()
+            if not selection:  # which hides the pages that other origins gave
+                run.lockout = run.lockout_so_far()
+        #: Counts of distinct URLs, as in `outcomes.count_urls`.
+        self.urls: Counter[str] = Counter()
+        for origin in self._origins.values():
+            self.urls.update(origin.finish(in_order=len(logs) == 1))
+        #: Worst first.
+        self.origins = sorted(self._origins.values(), key=self._badness, reverse=True)
+        self.exit_code = max((fault.exit_code for fault in self.faults()), default=0)
 
-    def ranked(self) -> list[Origin]:
-        return sorted(self.origins.values(), key=lambda origin: -origin.trouble)
+    def row(self, origin: Origin) -> Row:
+        if self.selection is None:
+            return origin.encode()
+        row: Row = self.selection.redact(origin.encode())
+        return row | {"origin": origin.name, "scope": None}
+
+    def run_row(self, run: Run) -> Row:
+        if self.selection is None:
+            return run.encode()
+        row: Row = self.selection.redact(run.encode())
+        return row | {"log": "", "user_agent": None}
+
+    def not_judged(self) -> list[str]:
+        """Return the kinds in `fail_on` that some run recorded too little for."""
+        kinds = dict.fromkeys(each.kind for each in self.fail_on if each.kind in BY_RESPONSES)
+        return [] if all(run.responses for run in self.runs) else list(kinds)
 
     def faults(self) -> Iterator[Fault]:
         for run in self.runs:
-            if fault := self.run_fault(run):
-                yield fault
-        for origin in self.origins.values():
+            yield from self.run_faults(run)
+        for condition in self.fail_on:
+            yield from self.share_faults(condition)
+        for origin in self.origins:
             yield from self.origin_faults(origin)
 
-    def run_fault(self, run: Run) -> Fault | None:
-        if run.lockout is None:
-            return None
-        code = BY_RULES if run.lockout == "robots_disallowed" else BY_OUTAGE
-        return Fault(run.spider, f"the crawl was shut out and got no page ({run.lockout})", code)
+    def run_faults(self, run: Run) -> Iterator[Fault]:
+        if run.lockout is not None:
+            code = BY_RULES if run.lockout == "robots_disallowed" else BY_OUTAGE
+            message = f"the crawl was shut out and got no page ({run.lockout})"
+            yield Fault(self.run_row(run)["spider"], message, code)
+        elif run.reason == "rfc9309_failed" and run.responses and not run.superseded:
+            message = "the add-on failed and stopped the crawl; its log says why"
+            yield Fault(self.run_row(run)["spider"], message, 1)
+
+    def share_faults(self, condition: Condition) -> Iterator[Fault]:
+        kind, percent = condition
+        count, total = self.urls[kind], self.urls["pages" if kind in BY_RESPONSES else "urls"]
+        if percent is not None and condition.exceeded_by(count, total):
+            share = f"{count} of {total} {kind} ({100 * count / total:.4g}%)"
+            yield Fault("all URLs", f"{share}; the limit is {float(percent):g}%", KINDS[kind])
 
     def origin_faults(self, origin: Origin) -> Iterator[Fault]:
-        for condition in self.fail_on:
-            if count := getattr(origin, condition.replace("-", "_")):
-                yield Fault(origin.name, f"{count} {condition}", CONDITIONS[condition])
+        for kind, percent in self.fail_on:
+            if percent is None and (count := getattr(origin, kind.replace("-", "_"))):
+                yield Fault(origin.name, f"{count} {kind}", KINDS[kind])
 
-    def exit_code(self) -> int:
-        return max((fault.exit_code for fault in self.faults()), default=0)
+    def _read(self, path: Path, partial: bool) -> None:
+        runs: dict[str, Run] = {}
+        for line, record in read_log(path, partial):
+            if record["type"] == "start":
+                runs[record["run"]] = Run(str(path), line, record)
+                continue
+            run, name = runs[record["run"]], record.get("origin")
+            run.ended = max(run.ended, record["time"])
+            if record["type"] == "close":
+                run.close(record)
+                if not self.selection:
+                    run.pages = record.get("pages", 0)
+            elif isinstance(name, str) and (not self.selection or self.selection.has(name)):
+                if name not in self._origins:
+                    self._origins[name] = Origin(name)
+                run.add(record)
+                self._origins[name].add(record, run)
+        for run in _superseded(list(runs.values())):
+            run.lockout = None  # the job went on, or was run again
+        self.runs += runs.values()
 
+    def _narrow(self, selection: Selection) -> None:
+        for run in self.runs:
+            run.overrides = selection.own_overrides(run.overrides)
+        self.runs = [run for run in self.runs if run.counts]
 
-def _add(origin: Origin, record: Record) -> None:
-    kind, time = record["type"], record["time"]
-    if kind == "send" and record.get("via") != "robots":
-        origin.sent += 1
-        origin.sends.append(time)
-        if record.get("gap"):
-            origin.keep((record.get("clock"), record["gap"]), _times).append(time)
-    elif kind == "decision" and record["verdict"] in COUNTS:
-        verdict, override = record["verdict"], record.get("override")
-        setattr(origin, verdict, getattr(origin, verdict) + 1)
-        if verdict in ("disallowed", "unreachable"):
-            origin.keep("refusals", _times).append(time)
-        if verdict == "disallowed":
-            rule = intern(record.get("rule") or record.get("reason") or "")
-            origin.keep("rules", Counter)[rule, record.get("line"), override] += 1
-        if override:
-            origin.keep("overrides", Counter)[override, record.get("reason")] += 1
-    elif kind == "give_up":
-        origin.given_up += 1
-        origin.keep("refusals", _times).append(time)
-    elif kind == "pause":
-        origin.keep("starts", _times).append(time)
-        origin.keep("ends", _times).append(time + record["seconds"])
-    elif kind == "fetch":
-        outcome = record.get("status") or record.get("cause") or "?"
-        origin.robots = intern(f"{outcome} ({record['result'].replace('_', ' ')})")
+    def _badness(self, origin: Origin) -> tuple[int, ...]:
+        return any(self.origin_faults(origin)), *origin.badness()
 
 
-def _times() -> array[float]:
-    return array("d")
-
-
-def _smallest_gap(times: Iterable[float]) -> float:
-    return min((later - earlier for earlier, later in pairwise(sorted(times))), default=inf)
+def _superseded(runs: list[Run]) -> Iterator[Run]:
+    """Yield the runs that a whole run of their spider followed. A fleet's runs overlap instead."""
+    latest = {run.spider: run for run in sorted(runs, key=lambda run: run.started) if run.closed}
+    for run in runs:
+        later = latest.get(run.spider, run)
+        if later is not run and later.started >= run.ended:
+            yield run

@@ -5,24 +5,18 @@ from __future__ import annotations
 import argparse
 import io
 import sys
+from contextlib import suppress
 
-from scrapy.commands import ScrapyCommand
+from scrapy.commands import ScrapyCommand, ScrapyHelpFormatter
 from scrapy.exceptions import UsageError
 
 from .._core.text import printable, without_passwords
+from .actions import ACTIONS
 
 _DESCRIPTION = (
-    "check: give the verdict for each URL, fetching only robots.txt (exit 0 allowed, 3 disallowed, "
-    "4 unreachable). report: sum up audit logs (exit 3 if shut out by rules, 4 by an outage or a "
-    "pause, 1 for a bad log). selftest: try the project's settings on built-in sites (exit 1 if it "
-    "misbehaves)."
+    "check gives the verdict for URLs before a crawl, report sums up audit logs after one, and "
+    "selftest tries the project's settings on built-in sites. Each has its own --help."
 )
-#: Each action's options, and its formats.
-_ACTIONS = {
-    "check": ({"agent", "file", "spider", "spider_arguments"}, ["text", "json"]),
-    "report": ({"fail_on"}, ["text", "json", "junit", "markdown", "html"]),
-    "selftest": (set(), ["text"]),
-}
 
 
 class RobotsCommand(ScrapyCommand):
@@ -39,31 +33,25 @@ class RobotsCommand(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        add = parser.add_argument
-        add("--format", default="text", help="text or json; report: also junit, markdown or html")
-        add("--agent", help="check: the product token, or several with commas")
-        add("--file", help="check: read this robots.txt instead of fetching one")
-        add("--spider", help="check: use this spider's agent, overrides and start URLs")
-        add(
-            "-a",
-            dest="spider_arguments",
-            action="append",
-            metavar="NAME=VALUE",
-            help="check: an argument for the spider",
-        )
-        add(
-            "--fail-on",
-            action="append",
-            metavar="WHAT",
-            help="report: also fail on any disallowed, unreachable, given-up or bypassed request",
-        )
+        # Scrapy parses once, before the action is known. `run` then prints that action's help.
+        self._parser, self._names = parser, {}
+        parser.add_argument("-h", "--help", action="store_true", help="show help and exit")
+        parser.add_argument("--format", default="text", help=argparse.SUPPRESS)
+        for action in ACTIONS.values():
+            for flag, option in action.options.items():
+                added = parser.add_argument(flag, **option)
+                added.help, self._names[flag] = argparse.SUPPRESS, added.dest
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.help:
+            with suppress(BrokenPipeError):
+                print(self._help(args[0] if args else ""))
+            return
         # Imported here, because Scrapy loads this module for every command.
         from . import check, report, selftest
 
         assert self.settings is not None
-        action, operands = _read_action(args, opts)
+        action, operands = self._read_action(args, opts)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         run = {"check": check.run, "report": report.run, "selftest": selftest.run}[action]
@@ -80,20 +68,35 @@ class RobotsCommand(ScrapyCommand):
             )
             self.exitcode = 1
 
+    def _help(self, name: str) -> str:
+        parser, examples = self._parser, [each.examples[0] for each in ACTIONS.values()]
+        if action := ACTIONS.get(name):
+            parser = argparse.ArgumentParser(
+                usage=f"scrapy robots {action.syntax}",
+                description=action.description,
+                formatter_class=ScrapyHelpFormatter,
+            )
+            for flag, option in action.options.items():
+                parser.add_argument(flag, **option)
+            if len(action.formats) > 1:
+                parser.add_argument("--format", help=f"{', '.join(action.formats)} (default: text)")
+            super().add_options(parser)
+            examples = action.examples
+        lines = [f"  scrapy robots {example}" for example in examples]
+        return "\n".join([parser.format_help(), "Examples", "========", *lines])
 
-def _read_action(args: list[str], opts: argparse.Namespace) -> tuple[str, list[str]]:
-    if not args or args[0] not in _ACTIONS:
-        raise UsageError("expected check, report or selftest")
-    action, operands = args[0], args[1:]
-    options, formats = _ACTIONS[action]
-    for operand in operands:
-        if operand.startswith("-") and operand != "-":
-            raise UsageError(f"unknown option {printable(operand)}")
-    for others, _ in _ACTIONS.values():
-        for name in others - options:
-            if getattr(opts, name) is not None:
-                flag = "-a" if name == "spider_arguments" else f"--{name.replace('_', '-')}"
-                raise UsageError(f"{action} does not take {flag}")
-    if opts.format not in formats:
-        raise UsageError(f"--format is {opts.format!r}; {action} accepts {', '.join(formats)}")
-    return action, operands
+    def _read_action(self, args: list[str], opts: argparse.Namespace) -> tuple[str, list[str]]:
+        if not args or args[0] not in ACTIONS:
+            raise UsageError("expected check, report or selftest")
+        name, operands = args[0], args[1:]
+        action = ACTIONS[name]
+        for operand in operands:
+            if operand.startswith("-") and operand != "-":
+                raise UsageError(f"unknown option {printable(operand)}")
+        for flag, attribute in self._names.items():
+            if flag not in action.options and getattr(opts, attribute) is not None:
+                raise UsageError(f"{name} does not take {flag}")
+        if opts.format not in action.formats:
+            accepted = ", ".join(action.formats)
+            raise UsageError(f"--format is {opts.format!r}; {name} accepts {accepted}")
+        return name, operands

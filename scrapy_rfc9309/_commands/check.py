@@ -15,7 +15,7 @@ from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
 
-from .._audit.summary import BY_OUTAGE, BY_RULES
+from .._audit.conditions import BY_OUTAGE, BY_RULES
 from .._core.agents import read_agent
 from .._core.origins import origin_of
 from .._core.records import as_text, to_utf8
@@ -31,6 +31,7 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         raise UsageError(str(error)) from None
     except OSError as error:
         raise UsageError(f"--file {opts.file} cannot be read: {error.strerror}") from None
+    opts.spider = opts.spider and opts.spider[-1]
     urls = _read_urls(operands, from_input=not opts.spider)
     if not urls and not opts.spider:
         raise UsageError("check needs URLs, as arguments or on standard input, or --spider")

@@ -1,0 +1,218 @@
+"""A summary in plain words, the same for every format. Nothing here is escaped yet."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from itertools import islice
+
+from .summary import Row, Summary
+
+COLUMNS = ("Origin", "Problems", "Pages", "Statuses", "robots.txt")
+_MOST_LISTED, _MOST_STATUSES = 10, 6
+_PROBLEMS = {
+    "blocked": "blocked by the site",
+    "lost": "never answered",
+    "unreachable": "with robots.txt unreachable",
+    "given_up": "given up during a pause",
+    "disallowed": "disallowed",
+    "reserved": "reserved",
+    "bypassed": "sent without obeying robots.txt",
+}
+_ENDINGS = {
+    "site_blocked": "the site turned it away",
+    "robots_disallowed": "the site's rules forbid its URLs",
+    "robots_unreachable": "robots.txt could not be fetched",
+    "origin_paused": "a site asked for too long a pause",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 2):g} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    if seconds < 3600:
+        return "{} min {} s".format(*divmod(round(seconds), 60)).removesuffix(" 0 s")
+    return f"{hours:,} h {minutes} min".removesuffix(" 0 min")
+
+
+def moment(time: float) -> str:
+    return f"{datetime.fromtimestamp(max(time, 0), timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def verdict(summary: Summary) -> str:
+    """Return "failed" or "passed", and whatever qualifies that."""
+    caveats = [
+        "partial report" * bool(summary.unfinished),
+        "nothing was enforced" * all(run.trial for run in summary.runs),
+        *(f"{kind} not judged" for kind in summary.not_judged()),
+    ]
+    but = ", ".join(filter(None, caveats))
+    return ("failed" if summary.exit_code else "passed") + f" ({but})" * bool(but)
+
+
+def failures(summary: Summary) -> list[str]:
+    lines = (f"{each.subject}: {each.message}" for each in summary.faults())
+    return _first(lines, "failures")
+
+
+def notices(summary: Summary) -> list[str]:
+    """Return what a reader must know before trusting the verdict."""
+    lines = []
+    if summary.unfinished:
+        lines.append(
+            f"This report is partial: {counted(len(summary.unfinished), 'crawl')} did not finish "
+            "(killed, or still running)."
+        )
+    if kinds := summary.not_judged():
+        lines.append(
+            f"An older release wrote some or all of this log, and recorded no responses, so "
+            f"{' and '.join(kinds)} cannot be judged for those crawls."
+        )
+    trials = [summary.run_row(run) for run in summary.runs if run.trial]
+    lines += _first(map(trial_line, reversed(trials)), "crawls that only observed")
+    waiting = [(origin.name, each) for origin in summary.origins for each in origin.queued()]
+    if waiting:
+        total = counted(sum(each["requests"] for _, each in waiting), "request")
+        origins = _first(iter(dict(waiting)), "origins")
+        lines.append(f"Still queued for the next run: {total}, for {', '.join(origins)}.")
+    return lines
+
+
+def trial_line(run: Row) -> str:
+    change = run["if_enforced"]
+    closed, longer = change["closed_origins"], change["longer_by_seconds"]
+    named = f" ({', '.join(_first(iter(closed), 'origins'))})" * bool(closed)
+    delay = "Crawl-delay would not make the crawl longer"
+    if longer:
+        delay = f"Crawl-delay would make the crawl about {span(longer)} longer"
+        delay += f" (slowest: {change['slowest_origin']})"
+    return (
+        f"{run['spider']} ran in observe mode: nothing was enforced. Enforcing would have refused "
+        f"{counted(change['forbidden_urls'], 'URL')} and closed {counted(len(closed), 'origin')}"
+        f"{named}. {delay}."
+    )
+
+
+def totals(summary: Summary) -> str:
+    parts = [counted(len(summary.origins), "origin"), counted(summary.urls["urls"], "URL")]
+    for name, words in _PROBLEMS.items():
+        if count := summary.urls[name.replace("_", "-")]:
+            parts.append(f"{count:,} {words}")
+    return ", ".join(parts)
+
+
+def crawls(summary: Summary) -> list[str]:
+    """Return a line for each of the last runs, and one for each distinct override."""
+    rows = [summary.run_row(run) for run in summary.runs]
+    lines = [run_line(row, bool(summary.selection)) for row in rows[-_MOST_LISTED:]]
+    if len(rows) > len(lines):
+        lines.insert(
+            0, f"{counted(len(rows) - len(lines), 'earlier crawl')}, counted but not listed"
+        )
+    overrides = dict.fromkeys(line for row in rows for line in override_lines(row))
+    return lines + _first(iter(overrides), "overrides", 2 * _MOST_LISTED)
+
+
+def run_line(run: Row, selected: bool) -> str:
+    took = span(max(run["ended"] - run["started"], 0))
+    # An older log has the number of pages only for the whole crawl.
+    pages = f"{counted(run['pages'], 'page')} in " * bool(run["pages"] or not selected)
+    ending = f"closed as {run['reason']}" if run["finished"] else "did not finish"
+    if why := _ENDINGS.get(run["lockout"] or run["reason"]):
+        ending += f" ({why})"
+    about = [
+        f"started {moment(run['started'])}",
+        run["agents"] and f"as {', '.join(run['agents'][:_MOST_LISTED])}",
+        run["purposes"] and f"for {', '.join(run['purposes'])}",
+    ]
+    return f"{run['spider']}: {pages}{took}, {ending}; {' '.join(filter(None, about))}"
+
+
+def override_lines(run: Row) -> list[str]:
+    entries = run["overrides"].items() if isinstance(run["overrides"], dict) else ()
+    return [f"override {name}: {json.dumps(entry, ensure_ascii=False)}" for name, entry in entries]
+
+
+def cells(row: Row) -> list[str]:
+    """Return an origin's line of the table, in the order of `COLUMNS`."""
+    problems = [f"{row[name]:,} {words}" for name, words in _PROBLEMS.items() if row[name]]
+    if queued := sum(each["requests"] for each in row["queued"]):
+        problems.append(f"{queued:,} still queued")
+    if errors := sum(n for status, n in row["statuses"].items() if _is_server_error(status)):
+        problems.append(counted(errors, "server error"))
+    if row["pauses"]:
+        problems.append(counted(row["pauses"], "pause"))
+    statuses = [f"{status} ({count:,})" for status, count in row["statuses"].items()]
+    unknown = row["pages"] is None
+    return [
+        row["origin"],
+        ", ".join(problems) or "none",
+        "-" if unknown else f"{row['pages']:,}",
+        "not recorded"
+        if unknown
+        else ", ".join(_first(iter(statuses), "statuses", _MOST_STATUSES)) or "none",
+        row["robots_txt"],
+    ]
+
+
+def facts(row: Row) -> dict[str, str]:
+    names = ("allowed", "disallowed", "reserved", "unreachable", "given_up", "bypassed", "sent")
+    counts = [f"{row[name]:,} {name.replace('_', ' ')}" for name in names if row[name]]
+    found = {"requests": ", ".join(counts) or "none"}
+    if row["required_gap"] or row["smallest_gap"] is not None:
+        smallest = "none" if row["smallest_gap"] is None else f"{row['smallest_gap']:g} s"
+        found["gap"] = f"{row['required_gap']:g} s required, smallest observed {smallest}"
+    if row["pauses"]:
+        found["pauses"] = f"{row['pauses']:,}, {span(row['paused_seconds'])} in all"
+        found["pauses"] += f"; last cause: {row['pause_cause']}" * bool(row["pause_cause"])
+        found["pauses"] += f"; shared by {row['scope']}" * bool(row["scope"])
+    if row["quotas_used_up"]:
+        size = f" of {row['quota_limit']}" * bool(row["quota_limit"])
+        found["quota"] = f"announced quota{size} used up {counted(row['quotas_used_up'], 'time')}"
+    if row["tdmrep_status"]:
+        found["tdmrep.json"] = f"answered {row['tdmrep_status']}"
+    return found
+
+
+def notes(row: Row) -> list[str]:
+    lines = []
+    for each in row["refusing_rules"]:
+        source = each["override"] or (each["line"] and f"line {each['line']}")
+        lines.append(
+            f"{each['refused']} forbidden by {each['rule']}" + f" ({source})" * bool(source)
+        )
+    for each in row["reservations"]:
+        source = ", ".join(filter(None, [each["source"], each["line"] and f"line {each['line']}"]))
+        rule = f" by {each['rule']}" * bool(each["rule"])
+        lines.append(f"{each['reserved']} reserved against {each['purpose']}{rule} ({source})")
+    if row["withheld"]:
+        lines.append(f"{row['withheld']} of those were known only once fetched")
+    for each in row["overrides"]:
+        reason = f": {each['reason']}" if each["reason"] else ""
+        lines.append(f"{each['decided']} decided by {each['override']}{reason}")
+    for each in row["queued"]:
+        lines.append(
+            f"{counted(each['requests'], 'request')} of {each['spider']} still queued"
+            + f" ({each['cause']})" * bool(each["cause"])
+            + f"; resume after {moment(each['resume_at'])}"
+        )
+    return lines
+
+
+def is_notable(row: Row) -> bool:
+    return bool(row["required_gap"] or row["pauses"] or row["quotas_used_up"] or notes(row))
+
+
+def _is_server_error(status: str) -> bool:
+    return len(status) == 3 and status[0] == "5" and status != "503"  # 503 counts as blocked
+
+
+def _first(lines: Iterator[str], what: str, most: int = _MOST_LISTED) -> list[str]:
+    shown, rest = list(islice(lines, most)), sum(1 for _ in lines)
+    return shown + [f"and {rest:,} more {what * (rest > 1)}".rstrip()] * bool(rest)

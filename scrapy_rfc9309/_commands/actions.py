@@ -1,0 +1,79 @@
+"""The actions of `scrapy robots`: their options and help."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Action(NamedTuple):
+    syntax: str
+    description: str
+    formats: list[str]
+    #: By flag, the arguments for argparse.
+    options: dict[str, dict[str, Any]]
+    examples: list[str]
+
+
+def _value(metavar: str, help: str, **more: str) -> dict[str, Any]:
+    return {"metavar": metavar, "help": help, **more}
+
+
+def _values(metavar: str, help: str, **more: str) -> dict[str, Any]:
+    return _value(metavar, f"{help} (may be repeated)", action="append", **more)
+
+
+def _switch(help: str) -> dict[str, Any]:
+    return {"action": "store_const", "const": True, "help": help}
+
+
+ACTIONS = {
+    "check": Action(
+        "check [URL ...] [options]",
+        "Give the verdict for each URL without fetching it. Without URLs, read them from standard "
+        "input. Exits with 0 if all are allowed, 3 if one is disallowed or reserved, and 4 if a "
+        "robots.txt is unreachable.",
+        ["text", "json"],
+        {
+            "--agent": _value("TOKEN", "the product token, or several with commas"),
+            "--purpose": _values("PURPOSE", "search, ai-input or ai-train: show what is reserved"),
+            "--file": _value("FILE", "read this robots.txt instead of fetching one"),
+            "--spider": _values("NAME", "use this spider's agent, overrides and start URLs"),
+            "--all-spiders": _switch("check every spider of the project"),
+            "-a": _values("NAME=VALUE", "an argument for the spiders", dest="spider_arguments"),
+            "--against": _values(
+                "LOG", "show what has changed since this audit log, and what that now forbids"
+            ),
+        },
+        [
+            "check https://example.com/shoes --agent ExampleBot",
+            "check --all-spiders",
+            "check --against audit.jsonl",
+        ],
+    ),
+    "report": Action(
+        "report LOG ... [options]",
+        "Sum up audit logs. Exits with 0 if the crawl passed, 3 if rules shut it out, 4 if a "
+        "block, an outage or a pause did, and 1 for a bad log.",
+        ["text", "json", "junit", "markdown", "html"],
+        {
+            "--fail-on": _values(
+                "KIND[:SHARE]",
+                "also fail on any request that was disallowed, reserved, bypassed, unreachable, "
+                "given-up, blocked or lost, or with a share, on more than that share of all URLs",
+            ),
+            "--partial": _switch("read the log of a crawl that was killed or is still running"),
+            "--origin": _values("URL", "report on this origin or host alone, and name no other"),
+        },
+        [
+            "report audit.jsonl --fail-on blocked:5%,disallowed:20%",
+            "report audit.jsonl --origin https://example.com --format html > report.html",
+        ],
+    ),
+    "selftest": Action(
+        "selftest [options]",
+        "Crawl built-in sites with the project's settings. Exits with 1 if the project misbehaves.",
+        ["text"],
+        {},
+        ["selftest", "selftest -L DEBUG"],
+    ),
+}
