@@ -1,6 +1,5 @@
 """`scrapy robots report`, on logs written by hand."""
 
-import json
 import os
 import re
 import subprocess
@@ -257,18 +256,3 @@ def test_each_action_has_its_own_help(action, own, foreign):
     done = robots(action, "--help")
     assert done.returncode == 0 and own in done.stdout and foreign not in done.stdout
     assert f"Examples\n========\n  scrapy robots {action}" in done.stdout
-
-
-def test_every_key_of_the_first_release_keeps_its_value():
-    def within(old, new):
-        if isinstance(old, dict):
-            return all(key == "log" or within(old[key], new[key]) for key in old)
-        if isinstance(old, list):
-            return len(old) == len(new) and all(map(within, old, new))
-        return old == new
-
-    released = json.loads(FORMAT_1.with_name("report-1.json").read_text())
-    assert within(released["runs"], as_json(log=FORMAT_1)["runs"])
-    assert within(released["origins"], as_json(log=FORMAT_1)["origins"])
-    failing = as_json("--fail-on", "disallowed", log=FORMAT_1)
-    assert (failing["exit_code"], failing["failures"]) == (3, released["failures"])

@@ -105,12 +105,12 @@ class Origin:
             for spider, record in last.items()
         ]
 
-    def badness(self) -> tuple[bool, int, int]:
+    def badness(self) -> tuple[int, ...]:
         failed = self.blocked + self.lost + self.unreachable + self.given_up
         failed += sum(each["requests"] for each in self.queued())
         failed += sum(n for status, n in dict(self.kept("statuses")).items() if status >= 500)
         forbidden = self.disallowed + self.reserved + len(self.kept("starts"))
-        return self.pages == 0 and failed + forbidden > 0, failed, forbidden
+        return self.pages == 0 and failed + forbidden > 0, failed, forbidden, self.bypassed
 
     def encode(self) -> dict[str, Any]:
         """Return the origin as `report --format json` has it."""

@@ -60,7 +60,7 @@ class Summary:
         for origin in self._origins.values():
             self.urls.update(origin.finish(in_order=len(logs) == 1))
         #: Worst first.
-        self.origins = sorted(self._origins.values(), key=self._badness, reverse=True)
+        self.origins = sorted(self._origins.values(), key=Origin.badness, reverse=True)
         self.exit_code = max((fault.exit_code for fault in self.faults()), default=0)
 
     def row(self, origin: Origin) -> Row:
@@ -134,9 +134,6 @@ class Summary:
         for run in self.runs:
             run.overrides = selection.own_overrides(run.overrides)
         self.runs = [run for run in self.runs if run.counts]
-
-    def _badness(self, origin: Origin) -> tuple[int, ...]:
-        return any(self.origin_faults(origin)), *origin.badness()
 
 
 def _superseded(runs: list[Run]) -> Iterator[Run]:
