@@ -19,11 +19,12 @@ DAY = 86400
 
 
 def test_the_core_imports_neither_scrapy_nor_a_clock_nor_the_layers_above():
-    for path in (ROOT / "scrapy_rfc9309" / "_core").glob("*.py"):
+    core = ROOT / "scrapy_rfc9309" / "_core"
+    for path in core.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, (ast.Import, ast.ImportFrom)):
                 name = getattr(node, "module", None) or node.names[0].name
-                assert getattr(node, "level", 0) < 2, path
+                assert getattr(node, "level", 0) <= len(path.relative_to(core).parts), path
                 assert name.split(".")[0] not in {"scrapy", "twisted", "time", "asyncio", "os"}
 
 
@@ -36,7 +37,7 @@ def test_the_core_imports_neither_scrapy_nor_a_clock_nor_the_layers_above():
         ("http://bücher.example/", "http://xn--bcher-kva.example"),
         ("http://[0:0::1]:0081/", "http://[::1]:81"),
         (" http://example.com/", "http://example.com"),
-        ("ftp://example.com/", None),
+        ("s3://example.com/", None),
         ("data:,http://example.com", None),
     ],
 )

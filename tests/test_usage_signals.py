@@ -154,7 +154,9 @@ def test_in_tdmrep_json_the_first_match_wins(padding, path, said):
     assert verdicts(tdmrep(*rules).preferences(f"http://h{path}")) == said
 
 
-@pytest.mark.parametrize(("value", "said"), [("1", NO_AI), (True, {}), (None, {}), ([1], {})])
+@pytest.mark.parametrize(
+    ("value", "said"), [("1", NO_AI), (1.0, NO_AI), (True, {}), (None, {}), ([1], {})]
+)
 def test_a_tdm_reservation_is_one_or_zero(value, said):
     assert verdicts(tdmrep(("/", value)).preferences("/")) == said
 

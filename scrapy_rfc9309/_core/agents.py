@@ -73,7 +73,7 @@ def read_agent(value: object, name: str, *, or_header: bool = False) -> Agent:
             return agent_in(value)
         try:
             tokens = json.loads(value) if value.startswith("[") else value.split(",")
-        except ValueError:
+        except (ValueError, RecursionError):
             tokens = None
     if isinstance(tokens, (list, tuple)) and tokens:
         agent = tuple(token.strip() if isinstance(token, str) else token for token in tokens)

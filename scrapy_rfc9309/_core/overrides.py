@@ -81,7 +81,7 @@ def read_overrides(value: object, source: str) -> list[Override]:
     if isinstance(value, str):
         try:
             value = json.loads(value.strip() or "[]")
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise ValueError(f"{source} is {value!r}; expected a JSON list ({error})") from None
     if value is None:
         return []

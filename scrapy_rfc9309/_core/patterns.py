@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from .escapes import VERBATIM, as_in_path, as_in_query, pattern_piece, respell_query
 from .records import as_text, without_zero_width
-from .wildcards import FEW, Wildcard, WildcardIndex, matches, needle_of
+from .wildcards import FEW, SHORT, Wildcard, WildcardIndex, matches, needle_of
 
 _SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*".encode()).fullmatch
 # A rule's score orders it by length, then Allow over Disallow, then the earlier line.
@@ -70,14 +70,17 @@ class Patterns:
 
         wildcards: list[Wildcard] = []
         for score, pieces, text in starred:
-            needle = needle_of(pieces) if "%" in text else max(pieces, key=len)
+            # The first piece is often shared with other rules, and so with many targets.
+            rare = pieces[1:] if len(pieces) > 1 and len(pieces[1]) > 2 else pieces
+            needle = needle_of(rare) if "%" in text else max(rare, key=len)
             wildcards.append((score, len(texts), needle, tuple(pieces)))
             scores.append(score)
             texts.append(text)
 
         self._prefixes, self._parents = tuple(prefixes), tuple(parents)
         self._winners, self._scores, self._texts = tuple(winners), array("q", scores), tuple(texts)
-        self._index = WildcardIndex(wildcards) if len(wildcards) > FEW else None
+        few = len(wildcards) <= FEW and sum(map(len, texts[len(prefixes) :])) <= SHORT
+        self._index = None if few else WildcardIndex(wildcards)
         self._wildcards = () if self._index else tuple(sorted(wildcards, reverse=True))
 
     def match(self, target: str) -> int:
@@ -85,22 +88,35 @@ class Patterns:
         prefixes = self._prefixes
         best = bisect_right(prefixes, target) - 1
         while best >= 0:
-            if target.startswith(prefixes[best]):
+            # The second test implies the first, but costs three times as much.
+            if prefixes[best] in target and target.startswith(prefixes[best]):
                 best = self._winners[best]
                 break
             best = self._parents[best]
-        for score, number, needle, pieces in (
-            self._index.candidates(target) if self._index else self._wildcards
-        ):
-            if needle in target and matches(pieces, target):
-                return number if best < 0 or score > self._scores[best] else best
+        for wildcard in self._wildcards:
+            if wildcard[2] in target:
+                score, number, _, pieces = wildcard
+                if best >= 0 and score < self._scores[best]:
+                    break
+                # Most patterns look like "/a*b", for which a call would cost more than the test.
+                if len(pieces) == 3 and not pieces[2] and "%" not in pieces[1]:
+                    if target.startswith(pieces[0]) and pieces[1] in target[len(pieces[0]) :]:
+                        return number
+                elif matches(pieces, target):
+                    return number
+        if self._index and (found := self._index.best(target)):
+            return found[1] if best < 0 or found[0] > self._scores[best] else best
         return best
 
     def describe(self, number: int) -> tuple[bool, str, int]:
         """Return whether a rule allows, its text and its line."""
-        allows = bool(self._scores[number] & _ALLOW)
-        rule = f"{'Allow' if allows else 'Disallow'}: {self._texts[number]}"
-        return allows, rule, self.line(number)
+        score = self._scores[number]
+        if score & _ALLOW:
+            return True, "Allow: " + self._texts[number], _LINES - (score & _LINES)
+        return False, "Disallow: " + self._texts[number], _LINES - (score & _LINES)
+
+    def allows(self, number: int) -> bool:
+        return bool(self._scores[number] & _ALLOW)
 
     def line(self, number: int) -> int:
         return _LINES - (self._scores[number] & _LINES)

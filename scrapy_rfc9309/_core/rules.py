@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from .agents import TOKEN, Agent, agent_in
 from .escapes import VERBATIM, targets_of
@@ -30,7 +31,7 @@ from .records import (
 ROBOTS_PATH = "/robots.txt"
 #: Reads the token, or `*`, that the value of a User-agent line starts with.
 named_agent = re.compile(rf"\s*({TOKEN}|\*(?![^\x00- #\xa0\xc2]))".encode()).match
-_PLAIN_URL = re.compile(rf"https?://[^/?#]*(/[{VERBATIM}]*)").fullmatch
+_PLAIN_URL = re.compile(rf"https?://[A-Za-z0-9.:_-]*(/[{VERBATIM}]*)").fullmatch
 _COMMENT = ord("#")
 
 
@@ -54,6 +55,12 @@ class Decision:
 
     def __bool__(self) -> bool:
         return self.allowed
+
+
+class _NewDecision:
+    """A `Decision` while it is filled in. A frozen dataclass takes five times as long to build."""
+
+    __slots__ = Decision.__slots__
 
 
 class Rules:
@@ -127,14 +134,25 @@ class Rules:
         plain = _PLAIN_URL(url)
         if plain and "/." not in (target := plain[1]):
             number = patterns.match(target)
-            if number < 0 or target == ROBOTS_PATH:
-                return self._unmatched
-            return self._by_rule(patterns, number)
-        for target in targets_of(url):
-            number = -1 if target == ROBOTS_PATH else patterns.match(target)
-            decision = self._unmatched if number < 0 else self._by_rule(patterns, number)
-            if not decision.allowed:
-                break
+        else:
+            for target in targets_of(url):
+                number = patterns.match(target)
+                if number >= 0 and target != ROBOTS_PATH and not patterns.allows(number):
+                    break
+        if number < 0 or target == ROBOTS_PATH:
+            return self._unmatched
+        decisions = self._decisions
+        if decisions is None:
+            decisions = self._decisions = {}
+        elif number in decisions:
+            return decisions[number]
+        new: Any = _NewDecision()
+        new.allowed, new.rule, new.line = patterns.describe(number)
+        new.group, new.override, new.reason = self._group, None, None
+        new.unreachable = False
+        new.__class__ = Decision
+        decision: Decision = new
+        decisions[number] = decision
         return decision
 
     @property
@@ -146,16 +164,6 @@ class Rules:
     def sitemaps(self) -> list[str]:
         """Every Sitemap value in the file, whichever group it stands in, as written."""
         return [as_text(value) for value in dict.fromkeys(self._sitemaps) if value]
-
-    def _by_rule(self, patterns: Patterns, number: int) -> Decision:
-        if self._decisions is None:
-            self._decisions = {}
-        decision = self._decisions.get(number)
-        if decision is None:
-            allowed, rule, line = patterns.describe(number)
-            decision = Decision(allowed=allowed, rule=rule, line=line, group=self._group)
-            self._decisions[number] = decision
-        return decision
 
 
 def group_of(rules: Rules) -> str | None:

@@ -71,8 +71,8 @@ def _load(body: bytes, max_size: int) -> list[object]:
     if any(depth > MAX_DEPTH for depth in accumulate(steps)):
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     try:
-        # Integers stay text, so that 1 equals "1" but not true, and a long one costs nothing.
-        rules = json.loads(text, parse_int=str)
+        # Numbers stay text, so that 1 equals "1" but not true, and a long one costs nothing.
+        rules = json.loads(text, parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
     except ValueError as error:
         raise ValueError(f"it is not JSON ({error})") from None
     if not isinstance(rules, list):
