@@ -41,5 +41,5 @@ $(VENV)/has-test: $(VENV)/has-base
 	touch $@
 
 $(VENV)/has-lint: $(VENV)/has-test
-	$(BIN)/pip install --quiet 'mypy==2.5.*' 'ruff==0.17.*'
+	$(BIN)/pip install --quiet 'mypy==2.5.*' 'ruff==0.17.*' import-linter types-psutil
 	touch $@

@@ -14,8 +14,10 @@ from typing import Any
 from scrapy_rfc9309._audit.page import as_html
 from scrapy_rfc9309._audit.summary import Summary
 from scrapy_rfc9309._core.policy import Policy
-from scrapy_rfc9309._core.state import Origins
+from scrapy_rfc9309._core.state import OriginState, origin_table
 from scrapy_rfc9309._core.status import RobotsFile
+from scrapy_rfc9309._core.table import Table
+from scrapy_rfc9309._runtime.limits import Limits
 
 from .child import peak_mib
 from .crawls import Row, ratio
@@ -26,14 +28,14 @@ def _fresh(function: Callable[..., float], *arguments: Any) -> float:
         return pool.apply(function, arguments)
 
 
-def _visit(count: int) -> Origins:
-    origins = Origins()
+def _visit(count: int) -> Table[OriginState]:
+    origins = origin_table(Limits().idle_origin_bytes)
     for number in range(count):
         state = origins[f"https://site{number}.example"]
         body = b"User-agent: *\n" + b"".join(b"Disallow: /%d/%d\n" % (number, n) for n in range(12))
         state.robots.succeed(RobotsFile(f"{state.origin}/robots.txt", 200, body), 0, 86400)
         state.policies["bot",] = Policy(("bot",), state.robots, [])
-        origins.weigh(state)
+        origins.resize(state.origin, state)
     return origins
 
 

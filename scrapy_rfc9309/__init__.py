@@ -2,11 +2,10 @@
 
 from . import signals
 from ._addon import Addon
+from ._api import robots_decision, robots_directives, robots_sitemaps, robots_usage
 from ._core.rules import Decision, Rules
-from ._crawl.asking import robots_decision, robots_directives, robots_sitemaps
-from ._crawl.extension import ThrottleExtension
-from ._crawl.middleware import RobotsMiddleware
-from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable
+from .components import RobotsMiddleware, ThrottleExtension
+from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable, UsageReserved
 
 __all__ = [
     "Addon",
@@ -17,8 +16,10 @@ __all__ = [
     "RobotsUnreachable",
     "Rules",
     "ThrottleExtension",
+    "UsageReserved",
     "robots_decision",
     "robots_directives",
     "robots_sitemaps",
+    "robots_usage",
     "signals",
 ]

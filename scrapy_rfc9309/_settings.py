@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
-from scrapy.utils.misc import load_object
 from scrapy.utils.project import data_path
 
 from ._core.agents import Agent, read_agent
 from ._core.extensions import FOREVER
 from ._core.overrides import Override, read_overrides
 from ._core.text import did_you_mean
+from ._core.usage import read_purposes
 
 #: Each number's default, least value, and what it must be.
 _NUMBERS = {
@@ -33,16 +33,27 @@ _NAMES = [
     "RFC9309_OVERRIDES",
     "RFC9309_PAGE_DIRECTIVES",
     "RFC9309_AUDIT_LOG",
+    "RFC9309_BROWSER_RELAY",
+    "RFC9309_FETCH_META",
+    "RFC9309_MODE",
+    "RFC9309_PURPOSE",
+    "RFC9309_QUOTA_HEADERS",
+    "RFC9309_SCOPE",
 ]
 _STORE_FILE = "rfc9309.sqlite"
 
 
 @dataclass(frozen=True)
 class Config:
+    #: False in observe mode.
+    enforcing: bool
     obey: bool
     agent: Agent | None
-    parser: Any
+    parser: Any  # the project's ROBOTSTXT_PARSER, not yet imported
+    retry_enabled: bool
     retries: int
+    #: Only the HTTP cache answers requests.
+    offline: bool
     cache_ttl: float
     unreachable_ttl: float
     unreachable_wait: float
@@ -53,6 +64,11 @@ class Config:
     overrides: list[Override]
     page_directives: frozenset[str]
     audit_log: str | None
+    browser_relay: bool
+    fetch_meta: dict[str, Any]
+    purposes: tuple[str, ...]
+    quota_headers: bool
+    scope: str
 
 
 def read_config(settings: BaseSettings) -> Config:
@@ -62,27 +78,60 @@ def read_config(settings: BaseSettings) -> Config:
             raise ValueError(f"Unknown setting {name}; {did_you_mean(name.upper(), _NAMES)}")
     agent = settings["ROBOTSTXT_USER_AGENT"]
     own_parser = settings.getpriority("ROBOTSTXT_PARSER")
+    enforcing = _choice(settings, "RFC9309_MODE", "enforce", "observe") == "enforce"
+    retry_enabled = _flag(settings, "RETRY_ENABLED")
+    store = _text(settings, "RFC9309_STORE", "a URL") or _default_store(settings)
     return Config(
-        obey=_flag(settings, "ROBOTSTXT_OBEY"),
+        enforcing=enforcing,
+        obey=_flag(settings, "ROBOTSTXT_OBEY") or not enforcing,
         agent=read_agent(agent, "ROBOTSTXT_USER_AGENT", or_header=True) if agent else None,
-        parser=load_object(settings["ROBOTSTXT_PARSER"]) if own_parser else None,
-        retries=max(settings.getint("RETRY_TIMES"), 0) if _flag(settings, "RETRY_ENABLED") else 0,
+        parser=settings["ROBOTSTXT_PARSER"] if own_parser else None,
+        retry_enabled=retry_enabled,
+        retries=max(settings.getint("RETRY_TIMES"), 0) if retry_enabled and enforcing else 0,
+        offline=all(map(settings.getbool, ("HTTPCACHE_ENABLED", "HTTPCACHE_IGNORE_MISSING"))),
         cache_ttl=_number(settings, "RFC9309_CACHE_TTL"),
         unreachable_ttl=_number(settings, "RFC9309_UNREACHABLE_TTL"),
         unreachable_wait=_number(settings, "RFC9309_UNREACHABLE_WAIT"),
         max_size=int(_number(settings, "RFC9309_MAX_SIZE", whole=True)),
         max_pause=_number(settings, "RFC9309_MAX_PAUSE"),
         max_refusals=int(_number(settings, "RFC9309_MAX_REFUSALS", whole=True)),
-        store=_text(settings, "RFC9309_STORE", "a URL") or _default_store(settings),
+        store=store if enforcing else "memory://",  # a trial must not pause other crawls
         overrides=read_overrides(settings["RFC9309_OVERRIDES"], "RFC9309_OVERRIDES"),
         page_directives=_directives(settings["RFC9309_PAGE_DIRECTIVES"]),
         audit_log=_text(settings, "RFC9309_AUDIT_LOG", "a path"),
+        browser_relay=_flag(settings, "RFC9309_BROWSER_RELAY", True),
+        fetch_meta=_meta(settings, "RFC9309_FETCH_META"),
+        purposes=read_purposes(settings["RFC9309_PURPOSE"], "RFC9309_PURPOSE"),
+        quota_headers=_flag(settings, "RFC9309_QUOTA_HEADERS", True),
+        scope=_choice(settings, "RFC9309_SCOPE", "origin", "host", "domain"),
     )
 
 
-def _flag(settings: BaseSettings, name: str) -> bool:
+def is_observing(settings: BaseSettings) -> bool:
+    return str(settings["RFC9309_MODE"]).strip().lower() == "observe"
+
+
+def _choice(settings: BaseSettings, name: str, *choices: str) -> str:
+    given = settings.get(name, choices[0])
+    if (chosen := str(given).strip().lower()) not in choices:
+        raise ValueError(f"{name} is {given!r}; {did_you_mean(given, list(choices))}")
+    return chosen
+
+
+def _meta(settings: BaseSettings, name: str) -> dict[str, Any]:
     try:
-        return settings.getbool(name)
+        meta = settings.getdict(name)
+    except (TypeError, ValueError):
+        meta = None
+    if meta is None or not all(isinstance(key, str) for key in meta):
+        # It is not shown, because it may hold a password.
+        raise ValueError(f"{name} is not a dict of meta keys, or its JSON")
+    return meta
+
+
+def _flag(settings: BaseSettings, name: str, default: bool = False) -> bool:
+    try:
+        return settings.getbool(name, default)
     except (TypeError, ValueError):
         raise ValueError(f"{name} is {settings[name]!r}; expected True or False") from None
 

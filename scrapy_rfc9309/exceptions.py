@@ -7,14 +7,14 @@ from scrapy.exceptions import IgnoreRequest
 from ._core.rules import Decision
 from ._core.text import printable, without_passwords
 
-__all__ = ["OriginPaused", "RobotsDisallowed", "RobotsUnreachable"]
+__all__ = ["OriginPaused", "RobotsDisallowed", "RobotsUnreachable", "UsageReserved"]
 
 
-class _Refusal(IgnoreRequest):
+class _NotSent(IgnoreRequest):
     _headline: str
 
     def __init__(self, url: str, origin: str, cause: str) -> None:
-        #: The refused URL, which after a redirect in a browser is not the request's.
+        #: The URL at fault, which after a redirect in a browser is not the request's.
         self.url = without_passwords(url)
         self.origin = origin
         self.cause = printable(without_passwords(cause))
@@ -24,7 +24,7 @@ class _Refusal(IgnoreRequest):
         return f"{self._headline}: {printable(self.url)} ({self.cause})"
 
 
-class RobotsDisallowed(_Refusal):
+class RobotsDisallowed(_NotSent):
     """A rule of robots.txt, or an override, forbids the URL."""
 
     _headline = "Forbidden by robots.txt"
@@ -34,13 +34,26 @@ class RobotsDisallowed(_Refusal):
         self.decision = decision
 
 
-class RobotsUnreachable(_Refusal):
+class RobotsUnreachable(_NotSent):
     """robots.txt could not be fetched, which forbids every URL (RFC 9309 §2.3.1.4)."""
 
     _headline = "Refused while robots.txt is unreachable"
 
 
-class OriginPaused(_Refusal):
+class OriginPaused(_NotSent):
     """The origin asks for a longer wait, or refuses more often, than the crawl accepts."""
 
     _headline = "Gave up waiting"
+
+
+class UsageReserved(RobotsDisallowed):
+    """The site reserves the page against a purpose that the crawl has declared."""
+
+    _headline = "Reserved by the site"
+    #: The declared purpose, such as "ai-train".
+    purpose = ""
+    #: Where the site says so: "robots.txt", "tdmrep.json", "header" or "meta tag".
+    source = ""
+    #: What it says there, and the line if that is in robots.txt.
+    rule = ""
+    line: int | None = None

@@ -16,6 +16,9 @@ import scrapy
 from scrapy.crawler import CrawlerRunner
 from scrapy.utils.asyncio import call_later
 
+from scrapy_rfc9309 import ThrottleExtension
+from scrapy_rfc9309._runtime.clock import Clock
+from scrapy_rfc9309._runtime.limits import Limits
 from scrapy_rfc9309.testing import Reply
 
 ROOT = Path(__file__).parent.parent
@@ -30,6 +33,19 @@ SETTINGS = {
     "USER_AGENT": USER_AGENT,
 }
 IN_FLIGHT = 0.4  # seconds in which a request that left before a refusal may still arrive
+
+
+class SkippingClock(Clock):
+    skipped = 0
+
+    def now(self):
+        return super().now() + self.skipped
+
+
+def given(clock=None, **limits):
+    """Settings for a crawl with this clock and these limits."""
+    attributes = {"_clock": clock, "_limits": Limits(**limits)}
+    return {"EXTENSIONS": {type("Given", (ThrottleExtension,), attributes): 0}}
 
 
 def redirect(to, status=302, **headers):

@@ -10,7 +10,7 @@ import pytest
 from scrapy.selector import Selector
 
 from scrapy_rfc9309._audit.writer import AuditError
-from scrapy_rfc9309._crawl.extension import crawl_of
+from scrapy_rfc9309._components.extension import crawl_of
 from scrapy_rfc9309.testing import Reply
 
 from .support import (
@@ -83,8 +83,11 @@ def test_a_resumed_job_appends_and_is_not_shut_out_by_its_leftovers(site):
 
 @needs_full_device
 def test_a_full_disk_stops_the_crawl_at_start(site):
-    with pytest.raises(AuditError, match="No space left"):
-        crawl([site().url()], RFC9309_AUDIT_LOG="/dev/full")
+    shop = site()
+    outcome = crawl([shop.url()], RFC9309_AUDIT_LOG="/dev/full")
+    assert outcome.stats["finish_reason"] == "audit_log_failed" and not shop.hits
+    with pytest.raises(AuditError, match="cannot be written"):
+        crawl([shop.url()], RFC9309_AUDIT_LOG="/dev/full/audit.jsonl")
 
 
 @needs_full_device
@@ -93,7 +96,7 @@ def test_a_disk_that_fills_stops_the_crawl_and_nothing_goes_unrecorded(site, cap
     crawler, done = start(pages(shop, 100), JOBDIR="job", **LOG)
 
     def fill():
-        audit = crawl_of(crawler).reporter.audit
+        audit = crawl_of(crawler).audit.log
         audit.close()
         audit._file = Path("/dev/full").open("wb", buffering=0)  # noqa: SIM115
 

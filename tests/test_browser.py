@@ -11,13 +11,12 @@ from scrapy_playwright.page import PageMethod
 from scrapy_playwright.provider import PlaywrightBrowserProvider
 
 from scrapy_rfc9309 import OriginPaused, RobotsDisallowed, RobotsUnreachable
-from scrapy_rfc9309._browser import guard
 from scrapy_rfc9309._browser.proxies import Proxies
 from scrapy_rfc9309.testing import Reply
 
 from .browsing import HANDLER, RENDERED, Driver, eventually, launch_options, render, script
 from .proxy import LOGIN, Proxy
-from .support import PRIVATE, assert_quiet, free_port, pages, redirect, refusal, served
+from .support import PRIVATE, assert_quiet, free_port, given, pages, redirect, refusal, served
 from .test_throttle import assert_spaced, delay
 
 pytest_plugins = ["tests.browser_fixtures"]
@@ -101,11 +100,12 @@ def test_retry_after_on_a_redirect_in_the_browser(site):
     assert len(shop.pages) == 2 and shop.gaps[0] >= 4
 
 
-def test_a_third_party_that_is_down_or_silent_costs_only_its_assets(site, monkeypatch):
-    monkeypatch.setattr(guard, "_SUBRESOURCE_PATIENCE", 2)
+def test_a_third_party_that_is_down_or_silent_costs_only_its_assets(site):
     down, silent = site(Reply(500)), site(Reply(delay=600))
     shop = site("", {"/": f"<img src={down.url()}><img src={silent.url()}>"})
-    outcome = render([shop.url()], RETRY_TIMES=0, CONCURRENT_REQUESTS=1)
+    outcome = render(
+        [shop.url()], RETRY_TIMES=0, CONCURRENT_REQUESTS=1, **given(subresource_wait=2)
+    )
     assert outcome.fetched and not down.pages and not silent.pages
     assert outcome.stats["rfc9309/browser/unreachable"] == 2
 

@@ -10,7 +10,7 @@ from scrapy_rfc9309._core.origins import origin_of
 from scrapy_rfc9309._core.policy import Policy
 from scrapy_rfc9309._core.records import within_limit
 from scrapy_rfc9309._core.robots_state import RobotsState
-from scrapy_rfc9309._core.state import Origins
+from scrapy_rfc9309._core.state import origin_table
 from scrapy_rfc9309._core.status import FetchError, RobotsFile
 
 from .support import CLOSED, ROOT
@@ -103,7 +103,7 @@ def test_a_line_cut_by_the_size_limit_is_dropped(limit, kept):
 
 
 def test_idle_origins_are_evicted_and_those_in_use_are_not():
-    origins = Origins(budget=100_000)
+    origins = origin_table(75_000)
     in_use = origins["http://in-use"]
     for number in range(1000):
         origins[f"http://{number}"]

@@ -47,7 +47,7 @@ def test_workers_with_different_clocks_share_a_fetch_and_a_crawl_delay(site, wor
 
 
 def test_one_workers_refusal_pauses_and_slows_the_others(site, shared_store):
-    shop = site("", {"*": [Reply(delay=0.05)] * 8 + [refusal(1.5), "ok"]})
+    shop = site("", {"*": [Reply(delay=0.05)] * 8 + [refusal(1.5), Reply(delay=0.05)]})
     settings = {"RFC9309_STORE": shared_store, "CONCURRENT_REQUESTS_PER_DOMAIN": 1}
     crawls = [start(pages(shop, 30)[number::2], **settings) for number in range(2)]
     outcomes = [finish(*each) for each in crawls]
@@ -123,7 +123,8 @@ def test_scrapy_redis_gets_past_a_paused_origin_and_gives_all_back(site, redis_s
 
     once(lambda: len(crawler.spider.responses) == 20, look_and_close)
     outcome = finish(crawler, done)
-    assert outcome.stats["scheduler/dequeued/redis"] == 1320, "requests went round"
+    retries = len(paused.pages)
+    assert outcome.stats["scheduler/dequeued/redis"] == 1320 + retries, "requests went round"
     assert sum(aside) > 1200, "requests piled up in the worker"
     assert count("probe:requests") == 1300 and not client.keys("*lanes*")
 

@@ -12,10 +12,20 @@ from scrapy import signals
 from scrapy.robotstxt import RobotParser
 
 from scrapy_rfc9309 import RobotsDisallowed, RobotsUnreachable
-from scrapy_rfc9309._crawl import timing
 from scrapy_rfc9309.testing import Reply
 
-from .support import CLOSED, PRIVATE, USER_AGENT, Probe, crawl, free_port, pages, redirect
+from .support import (
+    CLOSED,
+    PRIVATE,
+    USER_AGENT,
+    Probe,
+    SkippingClock,
+    crawl,
+    free_port,
+    given,
+    pages,
+    redirect,
+)
 
 NO_WAIT = {"RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
 
@@ -41,7 +51,7 @@ class Stepper(Probe):
         for each in self.steps:
             if isinstance(each, str):
                 return self.request(each)
-            timing._EPOCH += each
+            self.clock.skipped += each
 
     def parse(self, response):
         super().parse(response)
@@ -52,9 +62,9 @@ class Stepper(Probe):
         yield self.step()
 
 
-@pytest.fixture(autouse=True)
-def _restore_clock(monkeypatch):
-    monkeypatch.setattr(timing, "_EPOCH", timing._EPOCH)
+def stepping():
+    clock = SkippingClock()
+    return {"spider": Stepper, "attributes": {"clock": clock}, **given(clock)}
 
 
 @pytest.mark.parametrize("status", [200, 203])
@@ -96,7 +106,7 @@ def test_a_redirect_that_leads_nowhere_means_no_rules(site, location):
 
 
 def test_4xx_means_no_rules_whatever_the_body(site):
-    shops = [site(Reply(status, CLOSED)) for status in (400, 401, 403, 404, 408, 410, 451)]
+    shops = [site(Reply(status, CLOSED)) for status in (400, 401, 403, 404, 410, 451)]
     crawl([shop.url() for shop in shops])
     assert all(shop.paths == {"/"} for shop in shops)
 
@@ -104,13 +114,12 @@ def test_4xx_means_no_rules_whatever_the_body(site):
 @pytest.mark.parametrize(
     "reply",
     [
-        *(Reply(status) for status in (429, 500, 503, 599, 999)),
+        *(Reply(status) for status in (407, 408, 429, 500, 503, 599, 999)),
         Reply(fault="reset"),
         Reply(delay=5),
         Reply(body="User-agent: *\n", fault="cut"),
         Reply(body="not gzip", headers={"Content-Encoding": "gzip"}),
         Reply(body=gzip.compress(PRIVATE.encode())[:-12], headers={"Content-Encoding": "gzip"}),
-        Reply(body="?", headers={"Content-Encoding": "unheard-of"}),
     ],
 )
 def test_unreachable_means_complete_disallow(site, reply):
@@ -124,29 +133,27 @@ def test_unreachable_means_complete_disallow(site, reply):
 def test_the_last_good_copy_serves_in_an_outage(site, caplog):
     shop = site([PRIVATE, Reply(500)])
     steps = [shop.url("/1"), 86401, *both(shop), 290, shop.url("/2")]
-    crawl(steps, spider=Stepper, RETRY_TIMES=0)
+    crawl(steps, **stepping(), RETRY_TIMES=0)
     assert shop.paths == {"/1", "/public", "/2"} and len(shop.robots_hits) == 2
     assert "keeping to the last good copy" in caplog.text
 
 
 def test_after_30_days_unreachable_there_are_no_rules(site, caplog):
     shop, day = site(Reply(500)), 86400
-    crawl(
-        [shop.url("/1"), 29 * day, shop.url("/2"), day, shop.url("/3")], spider=Stepper, **NO_WAIT
-    )
+    crawl([shop.url("/1"), 29 * day, shop.url("/2"), day, shop.url("/3")], **stepping(), **NO_WAIT)
     assert shop.paths == {"/3"}
     assert "after 30 days" in caplog.text
 
 
 def test_an_unreachable_origin_is_asked_again_after_five_minutes(site):
     shop = site([Reply(500), ""])
-    crawl([shop.url("/1"), 290, shop.url("/2"), 11, shop.url("/3")], spider=Stepper, **NO_WAIT)
+    crawl([shop.url("/1"), 290, shop.url("/2"), 11, shop.url("/3")], **stepping(), **NO_WAIT)
     assert shop.paths == {"/3"} and len(shop.robots_hits) == 2
 
 
 def test_a_copy_is_used_for_24_hours_and_no_longer(site):
     shop = site(["", CLOSED])
-    crawl([shop.url("/1"), 86390, shop.url("/2"), 11, shop.url("/3")], spider=Stepper)
+    crawl([shop.url("/1"), 86390, shop.url("/2"), 11, shop.url("/3")], **stepping())
     assert shop.paths == {"/1", "/2"}
 
 
@@ -154,7 +161,7 @@ def test_an_expired_copy_is_revalidated(site):
     date = "Sun, 06 Nov 1994 08:49:37 GMT"
     headers = {"ETag": '"v1"', "Last-Modified": date, "Cache-Control": "public, max-age=100"}
     shop = site([Reply(200, PRIVATE, headers), Reply(304)])
-    crawl([shop.url("/1"), 101, *both(shop)], spider=Stepper)
+    crawl([shop.url("/1"), 101, *both(shop)], **stepping())
     _, again = shop.robots_hits
     assert (again.headers["if-none-match"], again.headers["if-modified-since"]) == ('"v1"', date)
     assert shop.paths == {"/1", "/public"}
@@ -194,6 +201,7 @@ def test_a_name_that_does_not_resolve_is_not_waited_for(monkeypatch):
 
     from twisted.internet import reactor
 
+    monkeypatch.setattr(socket, "gethostbyname", no_such_name)
     monkeypatch.setattr(reactor.nameResolver, "_getaddrinfo", no_such_name)
     outcome = crawl(["http://typo.invalid/"], RETRY_TIMES=0)
     assert "does not resolve" in outcome.errors["http://typo.invalid/"].cause

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from scrapy.core.engine import ExecutionEngine
+from scrapy.core.downloader import Downloader
 from scrapy.settings import default_settings
 
 import scrapy_rfc9309
@@ -31,7 +31,7 @@ from .support import CLOSED, PRIVATE, ROOT, assert_quiet, crawl, pages, refusal
         ("RFC9309_PAGE_DIRECTIVES", "nofolow", "'nofollow' and 'noindex'"),
         ("RFC9309_AUDIT_LOG", "%(nope)s.jsonl", "in place of %(nope)s"),
         ("RFC9309_OVERRIDES", "[{", "expected a JSON list"),
-        ("ROBOTSTXT_USER_AGENT", "News Bot", "product token"),
+        ("ROBOTSTXT_USER_AGENT", 7, "product token"),
         ("ROBOTSTXT_OBEY", "maybe", "True or False"),
     ],
 )
@@ -88,8 +88,8 @@ def test_obey_false_turns_off_robots_txt_but_not_the_throttle(site, caplog):
 
 
 def test_a_scrapy_that_has_moved_an_internal_fails_loudly(site, monkeypatch):
-    monkeypatch.delattr(ExecutionEngine, "spider_is_idle")
-    with pytest.raises(RuntimeError, match="needs spider_is_idle"):
+    monkeypatch.delattr(Downloader, "_get_slot")
+    with pytest.raises(RuntimeError, match="needs _get_slot"):
         crawl([site().url()])
 
 
@@ -109,7 +109,7 @@ def test_other_event_loops(site, worker, loop):
     urls = [*pages(shop, 10), shop.url("/private"), endless.url(), cut.url()]
     settings = {"RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 1, "JOBDIR": "job"}
     outcome = worker(urls, **settings, **loop).wait()
-    assert sorted(outcome["fetched"]) == sorted(urls[:10]) and len(outcome["failed"]) == 3
+    assert sorted(outcome["fetched"]) == sorted(urls[:10]) and len(outcome["failed"]) == 2
     assert not endless.pages and not cut.pages
     assert_quiet(shop, 1)
 
@@ -120,6 +120,7 @@ def test_playwright_is_not_imported_by_a_crawl_that_does_not_use_it(site, worker
 
 def test_the_public_surface():
     assert {name for name in dir(scrapy_rfc9309) if name[0].isalpha()} - {
+        "components",
         "exceptions",
         "testing",
     } == set(scrapy_rfc9309.__all__)

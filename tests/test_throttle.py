@@ -18,9 +18,6 @@ from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused, signals
-from scrapy_rfc9309._core.state import Origins
-from scrapy_rfc9309._crawl import crawl as crawl_module
-from scrapy_rfc9309._crawl import flight, sidings
 from scrapy_rfc9309.testing import Reply
 
 from .support import (
@@ -28,6 +25,7 @@ from .support import (
     assert_quiet,
     crawl,
     finish,
+    given,
     once,
     pages,
     redirect,
@@ -248,14 +246,11 @@ def test_with_the_users_scheduler_few_requests_are_held_and_all_are_given_back(s
     assert left[0] > 400 and len(schedulers[0].queue) == 1500
 
 
-@pytest.fixture
-def small_backlog(monkeypatch):
-    monkeypatch.setattr(sidings, "_BACKLOG", 20)
-    monkeypatch.setattr(sidings, "_HELD_IN_MEMORY", 20)
+SMALL_BACKLOG = given(backlog=20, overflow=20)
 
 
 @pytest.mark.parametrize("settings", OWN_PARTS)
-def test_a_lazy_start_keeps_pace_with_a_waiting_origin(site, small_backlog, settings):
+def test_a_lazy_start_keeps_pace_with_a_waiting_origin(site, settings):
     shop = site(delay(0.02))
 
     class Lazy(Probe):
@@ -268,11 +263,11 @@ def test_a_lazy_start_keeps_pace_with_a_waiting_origin(site, small_backlog, sett
                     await self.crawler.signals.wait_for(scrapy.signals.scheduler_empty)
                 yield scrapy.Request(shop.url(f"/{number}"))
 
-    outcome = crawl(spider=Lazy, CLOSESPIDER_PAGECOUNT=40, **settings)
+    outcome = crawl(spider=Lazy, CLOSESPIDER_PAGECOUNT=40, **settings, **SMALL_BACKLOG)
     assert len(shop.hits) >= 40 and outcome.spider.read < 100
 
 
-def test_an_eager_start_holds_up_nobody_behind_a_full_backlog(site, small_backlog):
+def test_an_eager_start_holds_up_nobody_behind_a_full_backlog(site):
     waiting, healthy = site("", {"*": refusal(60)}), site()
 
     class Eager(Probe):
@@ -285,11 +280,11 @@ def test_an_eager_start_holds_up_nobody_behind_a_full_backlog(site, small_backlo
             self.queued = self.crawler.stats.get_value("scheduler/enqueued")
             raise scrapy.exceptions.CloseSpider
 
-    outcome = crawl(spider=Eager)
+    outcome = crawl(spider=Eager, **SMALL_BACKLOG)
     assert served(healthy) == ["/500"] and outcome.spider.queued < 20_000
 
 
-def test_start_feeds_no_closed_scheduler_behind_a_full_backlog(site, small_backlog):
+def test_start_feeds_no_closed_scheduler_behind_a_full_backlog(site):
     shop, late = site(delay(60)), []
 
     class Watched(Scheduler):
@@ -317,18 +312,18 @@ def test_start_feeds_no_closed_scheduler_behind_a_full_backlog(site, small_backl
         def parse(self, response):
             yield {}
 
-    outcome = crawl(spider=Closing, SCHEDULER=Watched, JOBDIR="job")
+    outcome = crawl(spider=Closing, SCHEDULER=Watched, JOBDIR="job", **SMALL_BACKLOG)
     assert outcome.stats["finish_reason"] == "stopped" and not late
 
 
-def test_a_crowd_of_waiting_requests_goes_back_to_the_scheduler(site, monkeypatch):
-    monkeypatch.setattr(flight, "_CROWDED", 1)
-    monkeypatch.setattr(flight, "_LONG_WAIT", 0.1)
+def test_a_crowd_of_waiting_requests_goes_back_to_the_scheduler(site):
     shops = [site("", {"*": [refusal(1), SLOW]}) for _ in range(4)]
     outcome = crawl(
-        [url for shop in shops for url in pages(shop, 4)], CONCURRENT_REQUESTS_PER_DOMAIN=1
+        [url for shop in shops for url in pages(shop, 4)],
+        CONCURRENT_REQUESTS_PER_DOMAIN=1,
+        **given(waiting=1, long_wait=0.1),
     )
-    assert len(outcome.fetched) == 16 and 16 < outcome.stats["scheduler/enqueued"] < 30
+    assert len(outcome.fetched) == 16 and 20 < outcome.stats["scheduler/enqueued"] < 34
     for shop in shops:
         assert_quiet(shop, 1)
 
@@ -442,8 +437,7 @@ def test_a_wait_is_logged_and_signalled(site, caplog):
     )
 
 
-def test_an_evicted_origin_keeps_its_pause(site, monkeypatch):
-    monkeypatch.setattr(crawl_module, "Origins", lambda: Origins(budget=0))
+def test_an_evicted_origin_keeps_its_pause(site):
     shop, others = site("", {"*": [refusal(2), "ok"]}), [site() for _ in range(3)]
     chain = iter([*(other.url() for other in others), shop.url("/later")])
 
@@ -454,7 +448,7 @@ def test_an_evicted_origin_keeps_its_pause(site, monkeypatch):
                 yield scrapy.Request(url)
 
     meta = {"dont_retry": True, "handle_httpstatus_all": True}
-    crawl([shop.url()], spider=Wanderer, meta=meta)
+    crawl([shop.url()], spider=Wanderer, meta=meta, **given(idle_origin_bytes=0, idle_scopes=0))
     assert len(shop.robots_hits) == 2, "the origin was not evicted"
     assert_quiet(shop, 2)
 

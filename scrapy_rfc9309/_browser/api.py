@@ -12,8 +12,7 @@ from playwright.async_api import APIRequestContext, APIResponse, BrowserContext
 from scrapy.exceptions import IgnoreRequest
 
 from .._core.origins import origin_of
-from .._crawl.throttle import REDIRECTS, retry_after_in
-from .._crawl.timing import now
+from .._runtime.requests import REDIRECTS, retry_after_in
 from .expected import Expected, ExpectedRequests
 from .guard import Guard, Kind, is_http
 from .internals import ApiCall, api_of
@@ -78,18 +77,18 @@ class ApiGate:
         for _ in range((_MAX_REDIRECTS if limit is None else limit) + 1):
             if not is_http(options["url"]):
                 raise self._error(f"{options['url']!r} is not an http or https URL")
-            asker = await self._guard.admit(options["url"], visits, kind, not_before)
-            if asker.user_agent:
-                options["headers"]["user-agent"] = asker.user_agent
-            sent = Expected(options["url"], visits, kind, asker, by_driver=True)
+            admitted = await self._guard.admit(options["url"], visits, kind, not_before)
+            if admitted.user_agent:
+                options["headers"]["user-agent"] = admitted.user_agent
+            sent = Expected(options["url"], visits, kind, admitted, by_driver=True)
             response = await self._send(call, options, sent)
             headers = headers_from(response.headers_array)
-            await self._guard.answered(asker, response.status, headers)
+            await self._guard.answered(admitted, response.status, headers)
             if limit == 0 or response.status not in REDIRECTS or "location" not in response.headers:
                 if call.options["failonstatuscode"] and not 200 <= response.status < 400:
                     raise self._error(f"{response.status} {response.status_text}")
                 return response
-            not_before = now() + (retry_after_in(headers) or 0)
+            not_before = self._guard.now() + (retry_after_in(headers) or 0)
             _redirect(options, response)
             await response.dispose()
         raise self._error("Max redirect count exceeded")

@@ -15,9 +15,8 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from .._core.origins import origin_of
-from .._crawl.throttle import REDIRECTS, retry_after_in
-from .._crawl.timing import now
-from .guard import BrowserAsker, Guard, Kind, is_http
+from .._runtime.requests import REDIRECTS, retry_after_in
+from .guard import Admitted, Guard, Kind, is_http
 from .internals import api_of
 from .routes import headers_from, headers_in
 from .tabs import Tab, Visit
@@ -32,7 +31,7 @@ _Event = dict[str, Any]
 @dataclass(eq=False)
 class _Sent:
     id: str
-    admitted: BrowserAsker
+    admitted: Admitted
     answered: bool = False
     next_hop_at: float = 0
 
@@ -118,7 +117,7 @@ class DevToolsGate:
                 go = True
         except Exception as error:
             if not isinstance(error, IgnoreRequest) and not self._is_navigation(event):
-                self._guard.crawl.log.error(f"A browser's request was stopped by {error!r}")
+                self._guard.log.error(f"A browser's request was stopped by {error!r}")
             go = False
         if go:
             await self._answer(event, "continueRequest", **changes)
@@ -156,8 +155,10 @@ class DevToolsGate:
     async def _next_hop_at(self, redirected: str) -> float:
         if (sent := self._sent.get(redirected)) is None:
             return 0
-        deadline = now() + 1
-        while not sent.answered and now() < deadline:  # the redirect's event is on its way
+        deadline = self._guard.now() + 1
+        while (
+            not sent.answered and self._guard.now() < deadline
+        ):  # the redirect's event is on its way
             await asyncio.sleep(0.01)
         self._sent.pop(redirected, None)
         return sent.next_hop_at
@@ -199,7 +200,7 @@ class DevToolsGate:
         if status not in REDIRECTS:
             self._sent.pop(sent.id, None)
         elif wait := retry_after_in(headers):
-            sent.next_hop_at = now() + wait
+            sent.next_hop_at = self._guard.now() + wait
         await self._guard.answered(sent.admitted, status, headers)
 
     def _is_navigation(self, event: _Event) -> bool:

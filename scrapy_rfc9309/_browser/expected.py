@@ -8,7 +8,7 @@ from time import monotonic
 from urllib.parse import unquote, urlsplit
 
 from .._core.origins import origin_of
-from .guard import BrowserAsker, Kind
+from .guard import Admitted, Kind
 from .tabs import Visit
 
 _HOP_LIFETIME = 60  # a browser need not follow a redirect, and does not tell us
@@ -21,7 +21,7 @@ class Expected:
     visits: list[Visit]
     kind: Kind
     #: Set once the request has passed the gate and the throttle.
-    admitted: BrowserAsker | None = None
+    admitted: Admitted | None = None
     not_before: float = 0
     expires: float = inf
     relayed: bool = False

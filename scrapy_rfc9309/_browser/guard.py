@@ -1,4 +1,4 @@
-"""Putting a browser's requests to the crawl's gate and throttle."""
+"""Putting a browser's requests to the crawl's admission."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ import asyncio
 from collections.abc import Coroutine
 from enum import Enum, auto
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from scrapy import Request
 from scrapy.http import Headers
 
+from .._admission import Admission, Outcome, Permit
 from .._core.origins import origin_of
-from .._core.rules import Decision
-from .._crawl.asker import Asker
-from .._crawl.crawl import Crawl
-from .._crawl.downloads import Refused, checked_origin
-from .._crawl.flight import HandBack
-from .._crawl.timing import Bell, now
+from .._runtime import requests
+from .._runtime.lifecycle import Lifecycle
+from .._runtime.limits import Limits
+from .._runtime.log import Log
+from .._runtime.requests import OutgoingRequest, checked_origin
+from .._runtime.waiting import NotYet, Reason, Refused, Requeue, Wait, Waiter
+from .crawl import Download, Identity
 from .tabs import Tabs, Visit
 
 _T = TypeVar("_T")
-_SUBRESOURCE_PATIENCE = 10.0
 _LONG_WAIT = 3.0
-_COUNTED = Decision(allowed=True)
 
 
 class Kind(Enum):
@@ -33,42 +33,40 @@ class Kind(Enum):
     CALL = auto()  # by the spider, through page.request
 
 
-class Postponed(Exception):
-    """A navigation must wait for long, which it does without a page."""
+class Admitted(NamedTuple):
+    permit: Permit
+    visit: Visit
+    navigation: bool
+    #: Set for the main navigation of a Scrapy request that has no response yet.
+    download: Download | None
+    #: The header to send, or "" to leave the browser's.
+    user_agent: str
 
-    def __init__(self, until: float) -> None:
-        self.until = until
 
+class _PageWaiter(Waiter):
+    def __init__(self, lifecycle: Lifecycle, visit: Visit, download: Download | None) -> None:
+        super().__init__(lifecycle)
+        self._visit, self._download = visit, download
+        self.waits_out_outages = download is not None
 
-class BrowserAsker(Asker):
-    via = "browser"
-
-    def __init__(self, crawl: Crawl, url: str, visit: Visit, kind: Kind) -> None:
-        origin = checked_origin(url)
-        assert origin
-        super().__init__(crawl.timing, url, crawl.origins[origin], visit.request, visit.agent)
-        self.visit, self.bypass, self.user_agent = visit, visit.bypass, visit.user_agent
-        self.navigation = kind is Kind.NAVIGATION
-        self.flight = visit.flight if self.navigation else None
-        self.waits_out_outages = self.flight is not None
-        if kind is Kind.SUBRESOURCE:
-            self.deadline = now() + _SUBRESOURCE_PATIENCE
-
-    async def wait(self, until: float = inf, bell: Bell | None = None) -> None:
-        flight, state = self.flight, self.state
-        if flight and flight.lane and self.timing.closing:
-            raise HandBack
-        # Starting over would not shorten a Crawl-delay between two hops, so the page sits it out.
-        blocked = state.pace.paused_until > now() or (
-            state.robots.failure and not state.robots.known
-        )
-        if flight and (flight.unsent or blocked) and now() + _LONG_WAIT < until < inf:
-            raise Postponed(until)
-        self.visit.holds += 1
+    async def wait(self, wait: Wait) -> None:
+        if download := self._download:
+            if download.scheduled and self.lifecycle.closing:
+                raise Requeue
+            # A long wait is spent without a page. But starting over would not shorten a delay
+            # between two hops, so the page sits that out.
+            long = wait.event is None and self.lifecycle.clock.now() + _LONG_WAIT < wait.until < inf
+            if long and (download.unsent or wait.reason in (Reason.PAUSE, Reason.OUTAGE)):
+                raise NotYet(wait.until)
+        self._visit.holds += 1
         try:
-            await super().wait(until, bell)
+            await super().wait(wait)
         finally:
-            self.visit.holds -= 1
+            self._visit.holds -= 1
+
+    def postpone(self, wait: Wait) -> None:
+        if self._download and self._download.unsent:  # the downloader may keep it for a later run
+            raise NotYet
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
@@ -81,55 +79,95 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]
 class Guard:
     """Called on Playwright's loop. It touches the crawl only on the crawl's."""
 
-    def __init__(self, crawl: Crawl) -> None:
-        self.crawl = crawl
-        identity = crawl.identity
+    def __init__(
+        self,
+        admission: Admission,
+        identity: Identity,
+        log: Log,
+        loop: asyncio.AbstractEventLoop,
+        limits: Limits,
+        relay: bool,
+    ) -> None:
+        self.admission, self.identity, self.log = admission, identity, log
+        self._loop, self._limits = loop, limits
+        self.now = admission.lifecycle.clock.now
+        self.observing, self.relay = not admission.enforcing, relay
         request = Request("data:,", meta={"playwright": True})
-        self.tabs = Tabs(Visit(request, identity.agent_of(), identity.user_agent()))
+        self.tabs = Tabs(self.visit(request))
+
+    def visit(self, request: Request, download: Download | None = None) -> Visit:
+        identity, bypass = self.identity, bool(request.meta.get("dont_obey_robotstxt"))
+        agent, user_agent = identity.agent_of(request), identity.user_agent(request)
+        return Visit(request, agent, user_agent, bypass, download, identity.purposes_of(request))
 
     async def admit(
         self, url: str, visits: list[Visit], kind: Kind = Kind.SUBRESOURCE, not_before: float = 0
-    ) -> BrowserAsker:
+    ) -> Admitted:
         """Return when an http(s) request may leave, or raise why it may not."""
         try:
-            return await on_loop(self.crawl.loop, self._admit(url, visits, kind, not_before))
+            return await on_loop(self._loop, self._admit(url, visits, kind, not_before))
         except Exception as error:
             if kind is Kind.NAVIGATION:
                 visits[0].navigation_stopped(error)
             raise
 
-    async def answered(self, asker: BrowserAsker, status: int, headers: Headers) -> None:
-        if asker.navigation:
-            asker.visit.navigation_answered(status, headers)
-        await on_loop(self.crawl.loop, self._answered(asker, status, headers))
+    async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Outcome:
+        """The outcome's `wait` is what the target of a redirect owes."""
+        if admitted.navigation:
+            admitted.visit.navigation_answered(status, headers)
+        return await on_loop(self._loop, self._answered(admitted, status, headers))
 
     async def _admit(
         self, url: str, visits: list[Visit], kind: Kind, not_before: float
-    ) -> BrowserAsker:
-        crawl = self.crawl
+    ) -> Admitted:
+        admission, navigation = self.admission, kind is Kind.NAVIGATION
         for visit in visits:
-            asker = BrowserAsker(crawl, url, visit, kind)
-            flight = asker.flight
-            if visit is not visits[-1] or (flight and flight.unsent and _same(url, flight.url)):
-                asker.decision = _COUNTED
-            await crawl.gate.check(asker)
-        if not_before:
-            await crawl.throttle.delay(asker, not_before)
-        if kind in (Kind.SUBRESOURCE, Kind.CALL) or (flight and visit.paid):
-            asker.spacing = None
-        await crawl.throttle.take_turn(asker)
-        if flight:
-            visit.paid = False
-            if flight.unsent:
-                crawl.downloads.sent(flight)
-        return asker
+            download = visit.download if navigation else None
+            waiter = _PageWaiter(admission.lifecycle, visit, download)
+            if kind is Kind.SUBRESOURCE:
+                waiter.deadline = self.now() + self._limits.subresource_wait
+            outgoing = self._describe(url, visit, kind, not_before)
+            verdict = await admission.decide(outgoing, waiter)
+            if verdict.error:
+                break
+        user_agent = "" if self.observing else visit.user_agent
+        first = download is not None and (download.unsent or visit.paid)
+        if download and first and _same(url, download.request.url) and not verdict.error:
+            download.record()
+            if visit.paid and download.permit:
+                visit.paid = False
+                return Admitted(download.permit, visit, navigation, download, user_agent)
+        elif not (first and self.observing):
+            admission.enforce(verdict)
+        permit = await admission.admit(verdict, waiter)
+        if download:
+            download.sent(permit)
+        return Admitted(permit, visit, navigation, download, user_agent)
 
-    async def _answered(self, asker: BrowserAsker, status: int, headers: Headers) -> None:
-        flight = asker.flight
-        if self.crawl.throttle.answered(asker, status, headers) and flight:
-            flight.refused = True
-            if not flight.request.meta.get("dont_retry"):
-                asker.visit.error = Refused()
+    def _describe(self, url: str, visit: Visit, kind: Kind, not_before: float) -> OutgoingRequest:
+        origin, page = checked_origin(url), kind in (Kind.NAVIGATION, Kind.POPUP)
+        assert origin
+        return OutgoingRequest(
+            url,
+            url,
+            origin,
+            visit.agent,
+            visit.request,
+            requests.Kind.PAGE if page else requests.Kind.SUBRESOURCE,
+            "browser",
+            visit.bypass,
+            visit.purposes,
+            visit.download.refusals if visit.download and kind is Kind.NAVIGATION else 0,
+            not_before,
+        )
+
+    async def _answered(self, admitted: Admitted, status: int, headers: Headers) -> Outcome:
+        outcome = self.admission.observe(admitted.permit, status, headers)
+        if (download := admitted.download) and download is admitted.visit.download:
+            download.answered(status, outcome)
+            if outcome.refused and download.goes_again:
+                admitted.visit.error = Refused()
+        return outcome
 
 
 def is_http(url: str) -> bool:

@@ -190,7 +190,7 @@ class Launch:
     async def _context_options(self, given: _Options) -> tuple[_Options, Relay | None]:
         """Return the options to create a context with, and its own relay if it needs one."""
         options = dict(given)
-        if user_agent := self._guard.crawl.identity.user_agent():
+        if user_agent := self._guard.identity.user_agent():
             options.setdefault("user_agent", user_agent)
         own = Proxies.of_context(given["proxy"]) if given.get("proxy") else None
         relay: Relay

@@ -44,7 +44,7 @@ def _gated(page_class: type[Page]) -> type[Page]:
 
         async def goto(self, url: str, *, timeout: Any = None, **options: Any) -> Any:
             visit: Visit = getattr(self, _TAB).visit
-            if visit.flight is None:
+            if visit.download is None:
                 visit.error = None
             if isinstance(timeout, timedelta):
                 timeout = timeout.total_seconds() * 1000
@@ -59,7 +59,7 @@ def _gated(page_class: type[Page]) -> type[Page]:
                     abandon(navigation)
                 if visit.error is None:
                     return navigation.result()
-            if visit.flight:
+            if visit.download:
                 # If it found the page open, scrapy-playwright would log a traceback.
                 visit.closed_early = await close_refused(visit) or visit.closed_early
             raise visit.error
@@ -100,7 +100,7 @@ async def _wait(
         if visit.stopped and not navigation.done() and await _never_loads(page):
             visit.error = visit.stopped
         spent += 0 if visit.holds else monotonic() - start
-    if not visit.flight:  # the page stays open, and its next `goto` must not overlap this one
+    if not visit.download:  # the page stays open, and its next `goto` must not overlap this one
         await asyncio.wait([navigation], timeout=1)
 
 

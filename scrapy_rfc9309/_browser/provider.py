@@ -5,22 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from playwright.async_api import Browser, BrowserContext
-from scrapy.utils.misc import load_object
 
-from .._crawl.crawl import Crawl
 from .launch import Launch
 from .renderer import Renderer
 
 
-def make_provider(crawl: Crawl, configured: Any, config: Any) -> Any:
-    renderer = crawl.renderer if isinstance(crawl.renderer, Renderer) else Renderer(crawl)
-    crawl.use_renderer(renderer)
+def make_provider(renderer: Renderer, provider_class: Any, config: Any) -> Any:
     options = config.launch_options = dict(config.launch_options)
     remote = bool(config.cdp_url or config.connect_url)
-    provider_class = load_object(configured)
     launches: list[Launch] = []
 
-    class GatedProvider(provider_class):  # type: ignore[valid-type,misc]
+    class GatedProvider(provider_class):  # type: ignore[misc]
         async def start(self) -> None:
             # The dict is changed in place, because the provider may have kept it.
             launches.append(Launch(renderer, config.browser_type_name, options, remote))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,17 +11,16 @@ from typing import Any
 from playwright.async_api import BrowserContext, Error, Page
 from scrapy import Request
 from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import load_object
 
 from .._core.origins import host_and_port, origin_of
-from .._crawl.crawl import Crawl
-from .._crawl.downloads import NotYet, Refused
-from .._crawl.flight import Flight, HandBack
-from .._crawl.internals import copy_proxy
-from .._crawl.returns import NOT_BEFORE
-from .._crawl.timing import now
+from .._runtime.internals import copy_proxy
+from .._runtime.waiting import NotYet, Refused, Requeue
 from . import rendering_schemes
-from .guard import Guard, Postponed, on_loop
+from .crawl import Download
+from .guard import Guard, on_loop
 from .internals import GateError
 from .pages import adopt, close_refused
 from .proxies import Proxies, address
@@ -35,10 +33,9 @@ Watch = Callable[[Page, Tab], Awaitable[None]]
 class Renderer:
     """One for a crawl, though its http and https handlers each launch a browser."""
 
-    def __init__(self, crawl: Crawl) -> None:
-        self._crawl, self.guard = crawl, Guard(crawl)
+    def __init__(self, guard: Guard, settings: BaseSettings, stats: StatsCollector) -> None:
+        self.guard, self._stats = guard, stats
         self._loop = asyncio.get_running_loop()  # Playwright's
-        settings = crawl.crawler.settings
         self._schemes = rendering_schemes(settings)
         self._launch_options = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
         self._contexts: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
@@ -52,37 +49,39 @@ class Renderer:
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            self._crawl.log.warning(message)
+            self.guard.log.warning(message)
 
-    async def render(self, flight: Flight) -> Response:
-        crawl, request, meta = self._crawl, flight.request, flight.request.meta
-        visit = Visit(
-            request, flight.agent, crawl.identity.user_agent(request), flight.bypass, flight
-        )
-        if flight.url.partition(":")[0] not in self._schemes:
+    async def render(
+        self, download: Download, handler: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        admission, request, meta = self.guard.admission, download.request, download.request.meta
+        visit = self.guard.visit(request, download)
+        assert download.verdict
+        if request.url.partition(":")[0] not in self._schemes:
             # This handler may not use the browser at all, so the turn cannot be left to it.
-            await crawl.downloads.claim(flight)
+            await download.confirm()
             visit.paid = True
-        elif flight.state.pace.ready_at(flight.spacing) > now():
+        elif admission.next_wait(download.verdict):
             raise NotYet
         else:
-            flight.set_unsent(True, narrow=not crawl.throttle.is_free(flight))
+            download.release()  # the navigation takes its own turn, once the page is open
         theirs, passed_in = meta.get(_INIT), meta.get("playwright_page")
         meta[_INIT] = partial(self._bind, visit, theirs, passed_in)
         try:
-            response = await crawl.downloads.handler(request)
+            response = await handler(request)
         except Exception:
             if visit.error is None:
                 raise
         finally:
-            visit.flight = None
+            visit.download = None
             del meta[_INIT]
             if theirs:
                 meta[_INIT] = theirs
         if visit.error:
-            raise await self._failure(flight, visit, visit.error)
-        if visit.page is None:
-            flight.refused = crawl.throttle.answered(flight, response.status, response.headers)
+            raise await self._failure(visit, visit.error)
+        if visit.page is None and download.permit:
+            status, headers = response.status, response.headers
+            download.answered(status, admission.observe(download.permit, status, headers))
         visit.split_robots_tags(response.headers)
         return response
 
@@ -137,13 +136,10 @@ class Renderer:
             # If the page is gone, scrapy-playwright notices and makes another.
             visit.error = None if page.is_closed() else error
 
-    async def _failure(self, flight: Flight, visit: Visit, error: Exception) -> Exception:
+    async def _failure(self, visit: Visit, error: Exception) -> Exception:
         with suppress(Error):
             if await on_loop(self._loop, close_refused(visit)) or visit.closed_early:
-                self._crawl.reporter.count("playwright/page_count/closed")
-        if isinstance(error, (Postponed, Refused, HandBack)) and visit.own_page:
-            flight.request.meta.pop("playwright_page", None)
-        if isinstance(error, Postponed):
-            flight.request.meta[NOT_BEFORE] = time.time() + error.until - now()
-            return NotYet()
+                self._stats.inc_value("playwright/page_count/closed")
+        if isinstance(error, (NotYet, Refused, Requeue)) and visit.own_page:
+            visit.request.meta.pop("playwright_page", None)
         return error

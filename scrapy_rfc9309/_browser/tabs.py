@@ -14,7 +14,7 @@ from scrapy.http import Headers
 
 from .._core.agents import Agent
 from .._core.origins import origin_of
-from .._crawl.flight import Flight
+from .crawl import Download
 
 _CLOSED_TABS_KEPT = 64  # for the beacons, popups and workers that outlive them
 
@@ -28,7 +28,8 @@ class Visit:
     user_agent: str
     bypass: bool = False
     #: Set until the request has its response. After that the page is the callback's.
-    flight: Flight | None = None
+    download: Download | None = None
+    purposes: tuple[str, ...] = ()
     paid: bool = False  # the first hop's turn was taken before the browser got the request
     #: Why a navigation of the main frame did not go or was refused.
     error: Exception | None = None
@@ -45,7 +46,7 @@ class Visit:
 
     def will_retry(self, status: int) -> bool:
         """Whether this response to a navigation is a refusal, after which the page is closed."""
-        return status in (429, 503) and self.error is not None and self.flight is not None
+        return status >= 400 and self.error is not None and self.download is not None
 
     def navigation_stopped(self, error: Exception) -> None:
         if self.committed and isinstance(error, IgnoreRequest):
@@ -55,7 +56,7 @@ class Visit:
 
     def navigation_answered(self, status: int, headers: Headers) -> None:
         self.committed = self.committed or not (300 <= status < 400 and b"Location" in headers)
-        if len(lines := headers.getlist("X-Robots-Tag")) > 1 and self.flight:
+        if len(lines := headers.getlist("X-Robots-Tag")) > 1 and self.download:
             self.robots_tags.append(lines)
 
     def split_robots_tags(self, headers: Headers) -> None:
@@ -127,5 +128,5 @@ def _squeezed(lines: list[bytes]) -> bytes:
 
 def distinct(tabs: Iterable[Tab]) -> list[Visit]:
     """One visit for each identity, with those that bypass robots.txt first."""
-    visits = {(tab.visit.agent, tab.visit.bypass): tab.visit for tab in tabs}
+    visits = {(t.visit.agent, t.visit.bypass, t.visit.purposes): t.visit for t in tabs}
     return sorted(visits.values(), key=lambda visit: not visit.bypass)

@@ -16,18 +16,19 @@ from scrapy.utils.misc import load_object
 from twisted.python.failure import Failure
 
 from .._addon import Addon
+from .._admission import Verdict
+from .._api import ask
+from .._components.extension import crawl_of
 from .._core.agents import Agent
 from .._core.records import within_limit
-from .._core.rules import ROBOTS_PATH, visit_time_of
+from .._core.rules import ROBOTS_PATH, Decision, visit_time_of
 from .._core.status import RobotsFile
 from .._core.text import without_passwords
 from .._core.traps import find_traps
-from .._crawl.asker import Asker
-from .._crawl.asking import ask
-from .._crawl.extension import crawl_of
-from .._crawl.fetcher import HOP
-from .._crawl.middleware import RobotsMiddleware
+from .._robots.hop import HOP
+from .._runtime.requests import OutgoingRequest
 from .._testing.process import crawl_to_end
+from ..components import RobotsMiddleware
 from .isolation import FINAL, add_middleware, isolated
 
 _NUMBER = "_rfc9309_check"
@@ -69,12 +70,12 @@ class DryRun:
     def update_settings(self, settings: BaseSettings) -> None:
         settings.setdict(_NO_WAITING, FINAL)
         settings.set("DOWNLOAD_TIMEOUT", _TIMEOUT, "addon")
-        order = min(
-            order
-            for key, order in settings.getdict("DOWNLOADER_MIDDLEWARES").items()
-            if order is not None and RobotsMiddleware in getattr(load_object(key), "__mro__", ())
-        )
-        add_middleware(settings, self._component, order - 0.5)
+        middlewares = settings.getdict("DOWNLOADER_MIDDLEWARES")
+        for key, order in middlewares.items():
+            if order is not None and RobotsMiddleware in getattr(load_object(key), "__mro__", ()):
+                middlewares[key] = 560  # after those that usually set a User-Agent
+        settings.set("DOWNLOADER_MIDDLEWARES", middlewares, FINAL)
+        add_middleware(settings, self._component, 559.5)
 
     async def process_request(self, request: Request) -> None:
         if HOP in request.meta:
@@ -82,10 +83,11 @@ class DryRun:
         if (number := request.meta.get(_NUMBER)) is not None:
             crawl = crawl_of(self._crawler)
             if self._body is not None:
-                crawl.refresher.fetch = self._read_file
-            decision, asker = await ask(crawl, request)
+                crawl.robots.fetch = self._read_file
+            found = await ask(self._crawler, request)
+            decision = found.decision if found else Decision(allowed=True)
             verdict = {"url": without_passwords(self._given[number]), **asdict(decision)}
-            self._verdicts[number] = verdict | self._about(asker)
+            self._verdicts[number] = verdict | self._about(found)
         raise IgnoreRequest("scrapy robots check fetches nothing but robots.txt")
 
     def _join(self, crawler: Crawler) -> DryRun:
@@ -118,23 +120,24 @@ class DryRun:
             meta["robots_agent"] = self._agent
         return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
 
-    async def _read_file(self, asker: Asker) -> RobotsFile:
+    async def _read_file(self, asker: OutgoingRequest, *_: object) -> RobotsFile:
         assert self._body is not None
         limit = crawl_of(self._crawler).config.max_size
         body = within_limit(self._body, limit)
-        return RobotsFile(asker.state.origin + ROBOTS_PATH, 200, body, len(self._body) > limit)
+        return RobotsFile(asker.origin + ROBOTS_PATH, 200, body, len(self._body) > limit)
 
-    def _about(self, asker: Asker | None) -> dict[str, Any]:
-        policy, copy = asker and asker.policy, asker and asker.state.robots.copy
+    def _about(self, asker: Verdict | None) -> dict[str, Any]:
+        policy, copy = (asker.policy, asker.state.robots.copy) if asker else (None, None)
         source = self._file or (asker.state.origin + ROBOTS_PATH if asker else "")
+        body = asker.state.robots.body if asker else b""
         if copy and source not in self._traps:
-            traps = list(islice(find_traps(copy.body), _MOST_TRAPS))
+            traps = list(islice(find_traps(body), _MOST_TRAPS))
             if copy.truncated:
-                last = len(copy.body.splitlines())
+                last = len(body.splitlines())
                 traps.append((last + 1, "from here on the file is beyond RFC9309_MAX_SIZE"))
             self._traps[source] = [{"line": line, "message": text} for line, text in traps]
         return {
-            "agent": list(asker.agent) if asker else [],
+            "agent": list(asker.request.agent) if asker else [],
             "crawl_delay": policy.spacing.gap or None if policy else None,
             "visit_time": visit_time_of(policy.rules) if policy else None,
             "robots_txt": source,

@@ -33,7 +33,7 @@ def isolated(settings: Settings, opts: argparse.Namespace, *addons: Any) -> Sett
     extra = [addon for addon in dict.fromkeys([*addons, Isolation]) if addon not in known]
     settings.set("ADDONS", theirs | {addon: 10**9 + n for n, addon in enumerate(extra)}, FINAL)
     settings.set("LOG_ENABLED", bool(opts.loglevel), FINAL)
-    settings.setdict({"LOG_FILE": None, "LOG_STDOUT": False}, FINAL)
+    settings.setdict({"LOG_FILE": None, "LOG_STDOUT": False, "RFC9309_MODE": "enforce"}, FINAL)
     return settings
 
 

@@ -41,7 +41,7 @@ class Policy:
         parser: ForeignParser | None = None,
     ) -> None:
         self._overrides = [override for override in overrides if override.patterns]
-        self.rules = Rules.parse(robots.copy.body if robots.copy else b"", agent)
+        self.rules = Rules.parse(robots.body, agent)
         group, gap = group_of(self.rules), gap_of(self.rules)
         blanket = _blanket_verdict(robots, overrides)
         #: Whether every URL is refused until robots.txt can be reached.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+from dataclasses import replace
 from math import inf
 
 from .status import FetchError, RobotsFile
@@ -9,20 +11,49 @@ from .status import FetchError, RobotsFile
 LONG_OUTAGE = 30 * 86400
 # Fetches take time, so the last one of a wait falls due a little after its end.
 _WAIT_SLACK = 1.1
+_COMPRESSED_FROM = 8192  # bytes; many sites answer with a whole HTML page
 
 
 class RobotsState:
-    __slots__ = ("abandoned", "copy", "due_at", "failing_since", "failure", "fetched_at")
+    __slots__ = (
+        "_compressed",
+        "abandoned",
+        "copy",
+        "due_at",
+        "failing_since",
+        "failure",
+        "fetched_at",
+        "looked_up",
+        "parsed",
+    )
 
     def __init__(self) -> None:
-        self.copy: RobotsFile | None = None  # the last good one
+        #: The last good one. Read its text from `body`.
+        self.copy: RobotsFile | None = None
         self.fetched_at = -inf
         self.failure: FetchError | None = None  # of the latest fetch
         self.failing_since = inf
         self.abandoned = False  # unreachable for so long that it counts as absent
         self.due_at = -inf  # when to ask again
+        self.looked_up = False  # the store and the HTTP cache have been searched for it
+        #: What has been read from this copy, apart from its rules.
+        self.parsed: dict[object, object] | None = None
+        self._compressed = b""
+
+    @property
+    def body(self) -> bytes:
+        if self._compressed:
+            return zlib.decompress(self._compressed)
+        return self.copy.body if self.copy else b""
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self._compressed) + (len(self.copy.body) if self.copy else 0)
 
     def succeed(self, copy: RobotsFile, fetched_at: float, ttl: float) -> None:
+        self._compressed, self.parsed = b"", None
+        if len(copy.body) >= _COMPRESSED_FROM:
+            self._compressed, copy = zlib.compress(copy.body, 1), replace(copy, body=b"")
         self.copy, self.fetched_at, self.due_at = copy, fetched_at, fetched_at + copy.lifetime(ttl)
         self.failure, self.failing_since, self.abandoned = None, inf, False
 

@@ -25,6 +25,7 @@ class Meaning(Enum):
 _TABLE = (
     (range(200, 300), Meaning.RULES),  # §2.3.1.1, whatever the Content-Type
     (range(300, 400), Meaning.REDIRECT),  # §2.3.1.2; no rules if it leads nowhere
+    (range(407, 409), Meaning.UNREACHABLE),  # a proxy's word, and a time-out: not the site's answer
     (range(429, 430), Meaning.UNREACHABLE),  # our call: "not now" is not "there is no file"
     (range(400, 500), Meaning.NO_RULES),  # §2.3.1.3, whatever the body says
     (range(500, 600), Meaning.UNREACHABLE),  # §2.3.1.4
@@ -59,6 +60,8 @@ class FetchError:
     retry_after: float | None = None
     #: The name does not resolve, the connection is refused or TLS fails: not worth waiting for.
     permanent: bool = False
+    #: The fault is in our proxy or resolver, so it is tried again soon and not shared.
+    local: bool = False
 
 
 def max_age_in(cache_control: str) -> float | None:

@@ -1,1 +1,1 @@
-"""The gate and the throttle, joined to a running Scrapy crawl."""
+"""The paths that release 0.1 put into projects' settings. Use `scrapy_rfc9309.components`."""

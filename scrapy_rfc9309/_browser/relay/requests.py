@@ -12,8 +12,7 @@ from urllib.parse import urljoin
 from playwright.async_api import Error
 from scrapy.http import Headers
 
-from ..._crawl.throttle import REDIRECTS, retry_after_in
-from ..._crawl.timing import now
+from ..._runtime.requests import REDIRECTS, retry_after_in
 from ..expected import Expected, ExpectedRequests
 from ..guard import Guard, Kind
 from .server import Connection, Relay, relay_certificate
@@ -58,6 +57,6 @@ class RequestRelay(Relay):
         if status in REDIRECTS and (location := headers.get("Location")):
             with suppress(ValueError):
                 url = urljoin(expected.url, location.decode(errors="replace"))
-                self.expected.add_hop(expected, url, now() + wait if wait else 0)
+                self.expected.add_hop(expected, url, self._guard.now() + wait if wait else 0)
         elif status in (429, 503):
             self.expected.revoke(expected.url)

@@ -171,7 +171,7 @@ class Relay(ABC):
             )
         except Exception as error:
             if not isinstance(error, IgnoreRequest) and expected.kind is not Kind.NAVIGATION:
-                self._guard.crawl.log.error(f"A browser's request was stopped by {error!r}")
+                self._guard.log.error(f"A browser's request was stopped by {error!r}")
             return False
         return True
 

@@ -1,0 +1,94 @@
+"""Questions that a spider can put to its crawl."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urljoin
+
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ._admission import Verdict
+from ._components.extension import crawl_of
+from ._core.rules import Decision, Rules
+from ._core.usage import Preference, combine
+from ._robots.usage import page_directives, response_preferences
+from ._runtime.waiting import Waiter
+from .exceptions import RobotsUnreachable
+
+_NO_ROBOTS_TXT = Decision(allowed=True, reason="only http, https and ftp URLs have a robots.txt")
+
+
+async def robots_decision(
+    spider: Spider, url: str, *, agent: str | Sequence[str] | None = None
+) -> Decision:
+    """Return the verdict of robots.txt and the overrides for `url`, without requesting it.
+
+    This uses the crawl's copy of robots.txt, and waits for it as a request would.
+    """
+    verdict = await ask(spider.crawler, Request(url, meta={"robots_agent": agent}))
+    return verdict.decision if verdict else _NO_ROBOTS_TXT
+
+
+async def robots_sitemaps(spider: Spider, url: str) -> list[str]:
+    """Return the absolute Sitemap URLs of the origin of `url`, or raise RobotsUnreachable."""
+    verdict = await ask(spider.crawler, Request(urljoin(url, "/"), meta={"robots_purpose": ()}))
+    if verdict is None:
+        return []
+    robots, found = _known(verdict).state.robots, []
+    if robots.copy:
+        for sitemap in Rules.parse(robots.body, ()).sitemaps:
+            with suppress(ValueError):
+                found.append(urljoin(robots.copy.url, sitemap))
+    return list(dict.fromkeys(found))
+
+
+def robots_directives(spider: Spider, response: Response) -> dict[str, str | None]:
+    """Return the X-Robots-Tag and robots meta directives that address the response's agent.
+
+    Names are in lower case. A directive without a value, such as "noindex", maps to None.
+    """
+    return page_directives(response, crawl_of(spider.crawler).identity.agent_of(response.request))
+
+
+async def robots_usage(spider: Spider, target: str | Response) -> dict[str, Preference]:
+    """Return what the site says about each purpose, for a URL or a response. Nothing is enforced.
+
+    A purpose of which the site says nothing is left out. Only a response has headers and meta
+    tags to read. Raises RobotsUnreachable if there is no robots.txt to read yet.
+    """
+    crawl = crawl_of(spider.crawler)
+    response = target if isinstance(target, Response) else None
+    request = (response and response.request) or Request("data:,")
+    meta = {**request.meta, "robots_purpose": (), "robots_target_url": None}
+    url = response.url if response else str(target)
+    if response and response.url == request.url:
+        url = request.meta.get("robots_target_url") or url
+    verdict = await ask(spider.crawler, request.replace(url=url, meta=meta))
+    said = (
+        await crawl.admission.preferences(_known(verdict), Waiter(crawl.lifecycle))
+        if verdict
+        else []
+    )
+    if response:
+        said += response_preferences(response, crawl.identity.agent_of(request))
+    return combine(said)
+
+
+async def ask(crawler: Crawler, request: Request) -> Verdict | None:
+    """Return None for a scheme that has no robots.txt."""
+    crawl = crawl_of(crawler)
+    outgoing = crawl.steps.describe(request)
+    if outgoing is None:
+        return None
+    return await crawl.admission.decide(outgoing, Waiter(crawl.lifecycle), asking=True)
+
+
+def _known(verdict: Verdict) -> Verdict:
+    robots, request = verdict.state.robots, verdict.request
+    if not robots.known:
+        cause = f"robots.txt {robots.failure.cause}" if robots.failure else verdict.decision.reason
+        raise RobotsUnreachable(request.site_url, request.origin, cause or "")
+    return verdict

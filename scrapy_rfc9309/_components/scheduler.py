@@ -1,0 +1,69 @@
+"""The SCHEDULER, which extends the project's own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from scrapy import Request
+from scrapy.core.scheduler import BaseScheduler
+from scrapy.crawler import Crawler
+from scrapy.utils.misc import build_from_crawler
+
+from .crawl import Crawl
+from .extension import crawl_of
+from .settings import extend, fallback
+
+if TYPE_CHECKING:
+    from scrapy.core.scheduler import Scheduler as _Base
+else:
+    _Base = object
+
+
+class Scheduler(BaseScheduler):
+    """Builds the project's own SCHEDULER, extended so that a waiting origin holds up no other."""
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        scheduler = build_from_crawler(extend(own_scheduler(crawler), _Waiting), crawler)
+        if not isinstance(scheduler, _Waiting):  # its `from_crawler` chooses the class
+            scheduler.__class__ = extend(type(scheduler), _Waiting)
+        scheduler._rfc9309 = crawl = crawl_of(crawler)
+        crawl.scheduler = scheduler
+        return scheduler
+
+
+def own_scheduler(crawler: Crawler) -> type:
+    own: type = fallback(crawler.settings, "SCHEDULER", "scrapy.core.scheduler.Scheduler")
+    if not issubclass(own, BaseScheduler):
+        raise TypeError(
+            f"The provided scheduler class ({own}) does not fully implement the scheduler interface"
+        )
+    return own
+
+
+class _Waiting(_Base):
+    _rfc9309: Crawl
+    _rfc9309_asking = False
+
+    def next_request(self) -> Request | None:
+        overflow = self._rfc9309.overflow
+        if overflow is None or self._rfc9309_asking:  # one that skips requests calls itself
+            return super().next_request()
+        self._rfc9309_asking = True
+        try:
+            request = self._rfc9309.buckets.dequeued = overflow.next_request(super().next_request)
+        finally:
+            self._rfc9309_asking = False
+        return request
+
+    def has_pending_requests(self) -> bool:
+        overflow = self._rfc9309.overflow
+        return bool(overflow and overflow.has_pending_requests()) or super().has_pending_requests()
+
+    def close(self, reason: str) -> Any:
+        try:
+            if self._rfc9309.overflow:
+                self._rfc9309.overflow.give_back()
+        finally:
+            closed = super().close(reason) if hasattr(super(), "close") else None
+        return closed

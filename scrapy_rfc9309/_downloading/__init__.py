@@ -1,0 +1,1 @@
+"""A Scrapy request's way through the downloader, and through the admission on that way."""

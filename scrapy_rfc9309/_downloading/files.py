@@ -1,0 +1,105 @@
+"""Downloading one hop of robots.txt or tdmrep.json through the project's own middlewares."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from scrapy import Request
+from scrapy.core.downloader import Downloader
+from scrapy.core.engine import ExecutionEngine
+from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
+from scrapy.utils.defer import maybe_deferred_to_future
+
+from .._core.origins import origin_of
+from .._robots.hop import HOP, Hop
+from .._runtime import internals
+from .._runtime.lifecycle import Halted
+from .._runtime.patches import DownloadStopper
+from .._settings import Config
+from ..exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable
+
+_COMPRESSION_OVERHEAD = 65536
+_OURS = (Halted, OriginPaused, RobotsDisallowed, RobotsUnreachable)
+
+
+class FileDownloader:
+    # Set once the downloader is built:
+    downloader: Downloader
+    engine: ExecutionEngine | None = None
+
+    def __init__(self, crawler: Crawler, config: Config) -> None:
+        self._settings, self._config = crawler.settings, config
+        self._stopper = DownloadStopper(crawler.signals, self._should_stop)
+        self.copy_proxy: Callable[[Request, Request], None] = internals.copy_proxy
+        #: Whether a fetch must not wait for room in its host's download slot. A rendered page may
+        #: fill that while it waits for the fetch, and a trial run must hold up no page.
+        self.own_slot = not config.enforcing
+
+    async def download(self, hop: Hop) -> Response:
+        request = hop.request(self._settings, self._config.fetch_meta, self.copy_proxy)
+        if self.own_slot:
+            self._move_to_own_slot(hop, request)
+        with self._stopper.downloading():
+            try:
+                response = await self._through_middlewares(request)
+            except Exception as error:
+                if hop.response is not None:  # a middleware dropped what came back
+                    return hop.response
+                dropped = isinstance(error, IgnoreRequest) and not isinstance(error, _OURS)
+                if not dropped or hop.sent or not self._page_has_passed(hop):
+                    raise
+                return await self._past_middlewares(hop, request)
+        sent = hop.response
+        if sent is not None and 200 <= sent.status < 300 and not hop.swapped:
+            return sent
+        # A middleware may have unpacked an API's answer, or got past a challenge.
+        if sent is None or response.body is not sent.body:
+            hop.encoding = ""
+        return response
+
+    def share_delay(self, hop: Hop, request: Request) -> None:
+        """Have the host's next page owe DOWNLOAD_DELAY to a fetch in a slot of its own."""
+        slots = self.downloader.slots
+        own = slots.get(internals.slot_key(self.downloader, request))
+        if own and (hosts := slots.get(hop.hosts_slot or "")):
+            hosts.lastseen = max(hosts.lastseen, own.lastseen)
+
+    def _move_to_own_slot(self, hop: Hop, request: Request) -> None:
+        hop.hosts_slot, hosts = internals.slot_of(self.downloader, request)
+        internals.choose_slot(request, f"robots.txt of {origin_of(hop.url)}")
+        own = internals.slot_of(self.downloader, request)[1]
+        own.delay, own.lastseen = hosts.delay, max(own.lastseen, hosts.lastseen)
+
+    async def _through_middlewares(self, request: Request) -> Response:
+        if self.engine and self.engine.spider:
+            return await self.engine.download_async(request)
+        result: Request | Response = request
+        while isinstance(result, Request):
+            result = await maybe_deferred_to_future(self.downloader.fetch(result))
+        return result
+
+    def _page_has_passed(self, hop: Hop) -> bool:
+        """Whether the middlewares that dropped this hop have let a page go to the same origin."""
+        page = hop.page
+        return page.passed_middlewares and origin_of(page.url) == origin_of(hop.url)
+
+    async def _past_middlewares(self, hop: Hop, request: Request) -> Response:
+        """Go the way that the middlewares have chosen for the page."""
+        page = hop.page.source
+        request = request.copy()
+        if proxy := page.meta.get("proxy"):
+            request.meta["proxy"] = proxy
+        if credentials := page.headers.get(b"Proxy-Authorization"):
+            request.headers[b"Proxy-Authorization"] = credentials
+        response: Response = await internals.send_past_middlewares(self.downloader, request)
+        return response
+
+    def _should_stop(self, request: Request, received: int) -> bool | None:
+        hop: Hop | None = request.meta.get(HOP)
+        if hop is None:
+            return None
+        hop.received_bytes += received
+        limit = self._config.max_size + _COMPRESSION_OVERHEAD
+        return hop.received_bytes > limit * (4 if hop.swapped else 1)  # JSON takes more room

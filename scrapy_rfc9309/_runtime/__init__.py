@@ -1,0 +1,1 @@
+"""What every other package needs from the event loop and from Scrapy."""

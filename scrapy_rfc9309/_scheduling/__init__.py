@@ -1,0 +1,1 @@
+"""Keeping requests that must wait in the scheduler, where they cost other origins nothing."""

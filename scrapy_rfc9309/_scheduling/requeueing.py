@@ -1,0 +1,57 @@
+"""Putting a request back in the scheduler without changing what it is."""
+
+from __future__ import annotations
+
+import time
+
+from scrapy import Request
+
+# These meta keys go into JOBDIRs, so their names and meanings must last.
+_DONT_FILTER = "_rfc9309_dont_filter"
+_WAS_START = "_rfc9309_was_start"
+REFUSALS = "_rfc9309_refusals"
+#: When the request's own delay runs out, by the wall clock.
+NOT_BEFORE = "_rfc9309_not_before"
+#: For a request that a middleware swapped in: its URL, the site's URL, and dont_obey_robotstxt.
+TARGET = "_rfc9309_target"
+
+
+def past_filters(request: Request) -> Request:
+    """Return a copy that the duplicate filter, which has seen the request, lets through."""
+    return request.replace(
+        dont_filter=True, meta={_DONT_FILTER: request.dont_filter} | request.meta
+    )
+
+
+def back_in_front(request: Request) -> None:
+    """Undo `past_filters` before queueing, and keep a start request ahead of the later ones."""
+    if _DONT_FILTER in request.meta:
+        restore(request)
+        if request.meta.get("is_start_request"):
+            request.meta.update({"is_start_request": False, _WAS_START: True})
+
+
+def restore(request: Request) -> None:
+    """Undo the above. Left on, `dont_filter` would also exempt the request's redirects."""
+    meta = request.meta
+    if _DONT_FILTER in meta:
+        request.dont_filter = meta.pop(_DONT_FILTER)
+    if meta.pop(_WAS_START, False):
+        meta["is_start_request"] = True
+
+
+def set_delay(request: Request, seconds: float) -> None:
+    request.meta[NOT_BEFORE] = time.time() + seconds
+
+
+def pop_delay(request: Request) -> float:
+    return float(request.meta.pop(NOT_BEFORE)) - time.time()
+
+
+def site_url_of(request: Request) -> object:
+    """Return the URL that the request is for. It may be any value that a spider has set."""
+    meta = request.meta
+    if (target := meta.get(TARGET)) and target[0] == request.url:
+        return target[1]
+    named = meta.get("robots_target_url")
+    return request.url if named is None else named

@@ -1,0 +1,1 @@
+"""When a request may leave: pauses, rates and quotas by scope, and Crawl-delay by origin."""
