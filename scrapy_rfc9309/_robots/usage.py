@@ -14,10 +14,11 @@ from .._core.overrides import Override, override_decisions
 from .._core.rules import ROBOTS_PATH, Decision
 from .._core.state import OriginState
 from .._core.usage import TDMREP_PATH, Preference, RobotsUsage, TdmRep, combine, page_preferences
+from .._core.usage.vocabulary import LABELS, ROBOTS_TAG, TDM_RESERVATION
 from .._runtime.requests import OutgoingRequest
 from ..exceptions import UsageReserved
 
-_HEADERS = ("content-usage", "content-signal", "tdm-reservation", "x-robots-tag")
+_WORDS_IN_TAGS = (*LABELS[TDM_RESERVATION], *LABELS[ROBOTS_TAG])
 
 
 def site_preferences(state: OriginState, agent: Agent, url: str, robots: bool) -> list[Preference]:
@@ -38,9 +39,12 @@ def site_preferences(state: OriginState, agent: Agent, url: str, robots: bool) -
 def response_preferences(response: Response, agent: Agent) -> list[Preference]:
     headers = {
         name: [value.decode("latin-1") for value in response.headers.getlist(name)]
-        for name in _HEADERS
+        for name in LABELS
     }
-    return page_preferences(headers, _meta_tags(response), agent)
+    # Few pages have such a tag, and a search of the text costs far less than parsing it.
+    text = response.text.lower() if isinstance(response, HtmlResponse) else ""
+    tags = _meta_tags(response) if any(word in text for word in _WORDS_IN_TAGS) else []
+    return page_preferences(headers, tags, agent)
 
 
 def page_directives(response: Response, agent: Agent) -> dict[str, str | None]:

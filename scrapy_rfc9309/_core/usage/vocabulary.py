@@ -19,7 +19,7 @@ SEARCH, AI_INPUT, AI_TRAIN = PURPOSES = ("search", "ai-input", "ai-train")
 CONTENT_USAGE, CONTENT_SIGNAL = "content-usage", "content-signal"
 TDM_RESERVATION, ROBOTS_TAG = "tdm-reservation", "x-robots-tag"
 
-#: For each signal, the purposes that each of its labels covers.
+#: For each signal, by the name of its header, the purposes that each of its labels covers.
 LABELS: dict[str, dict[str, tuple[str, ...]]] = {
     CONTENT_USAGE: {
         "search": (SEARCH,),
