@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 OLDEST_SCRAPY = 2.14.0
 
-.PHONY: demo demo-browser fleet test test-oldest lint soak bench
+.PHONY: demo demo-browser fleet test test-oldest test-firefox lint soak bench
 
 demo: $(VENV)/has-base
 	$(BIN)/python sample_project/demo.py
@@ -19,6 +19,10 @@ test: $(VENV)/has-test
 
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS=Scrapy==$(OLDEST_SCRAPY)
+
+# Needs Mozilla's Firefox on PATH, or its path in FIREFOX. Playwright 1.66 cannot drive Firefox 157.
+test-firefox:
+	CI=1 $(MAKE) test VENV=.venv-firefox PINS='playwright==1.60.*' ARGS='-n 0 tests/firefox.py $(ARGS)'
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

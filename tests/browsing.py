@@ -1,7 +1,10 @@
-"""Crawls that render in a real Chromium, which can reach nothing but loopback."""
+"""Crawls that render in a real browser, which can reach nothing but loopback."""
 
 import asyncio
+import os
 import time
+
+import scrapy
 
 from scrapy_rfc9309.testing import Reply
 
@@ -14,11 +17,43 @@ ARGS = [
     "--disable-quic",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
 ]
+FIREFOX_PREFS = {
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "app.normandy.enabled": False,
+    "browser.region.network.url": "",
+    "browser.region.update.enabled": False,
+    "browser.topsites.contile.enabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.blocklist.enabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "media.gmp-manager.url": "",
+    "messaging-system.rsexperimentloader.enabled": False,
+    "network.captive-portal-service.enabled": False,
+    "security.OCSP.enabled": 0,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
 RENDERED = {"playwright": True, "playwright_include_page": True}
 
 
 def launch_options(**more):
     return {"executable_path": need("chromium"), **more, "args": ARGS + more.get("args", [])}
+
+
+def firefox_options(**more):
+    """Mozilla's own build, driven over WebDriver BiDi."""
+    return {
+        "channel": "moz-firefox",
+        "executable_path": need("firefox"),
+        "env": os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},  # or it ignores that pref
+        **more,
+        "firefox_user_prefs": FIREFOX_PREFS | more.get("firefox_user_prefs", {}),
+    }
+
+
+def in_context(url, name, **options):
+    meta = {"playwright_context": name, "playwright_context_kwargs": options}
+    return scrapy.Request(url, meta=RENDERED | meta)
 
 
 def script(source):
@@ -45,6 +80,8 @@ class Driver(Probe):
 
 
 def render(requests, drive=None, *, meta=None, launch=None, spider=Driver, **settings):
+    firefox = settings.get("PLAYWRIGHT_BROWSER_TYPE") == "firefox"
+    options = firefox_options if firefox else launch_options
     return crawl(
         requests,
         spider=spider,
@@ -52,7 +89,7 @@ def render(requests, drive=None, *, meta=None, launch=None, spider=Driver, **set
         meta=RENDERED | (meta or {}),
         **{
             "DOWNLOAD_HANDLERS": {"http": HANDLER, "https": HANDLER},
-            "PLAYWRIGHT_LAUNCH_OPTIONS": launch_options(**launch or {}),
+            "PLAYWRIGHT_LAUNCH_OPTIONS": options(**launch or {}),
             **settings,
         },
     )

@@ -1,4 +1,4 @@
-"""A loopback forward proxy that asks for a password, and records what it was asked for."""
+"""Forward proxies that reach only loopback, and record what they were asked for."""
 
 import select
 import socket
@@ -12,6 +12,8 @@ _AUTHORIZATION = b"proxy-authorization: basic am9lonnly3jlda=="
 
 
 class Proxy(ThreadingTCPServer):
+    """An HTTP proxy that asks for a password."""
+
     daemon_threads = True
 
     def __init__(self):
@@ -53,8 +55,39 @@ class _Handler(StreamRequestHandler):
             ]
             site.sendall(b"\r\n".join([first, *kept, b"Via: test", b"Connection: close", b"", b""]))
             self.wfile.write(site.recv(65536).replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+        self.copy(site)
+
+    def copy(self, site):
         while True:
             for source in select.select([site, self.connection], [], [])[0]:
                 if not (data := source.recv(65536)):
                     return
                 (self.connection if source is site else site).sendall(data)
+
+
+class SocksProxy(Proxy):
+    """SOCKS5 without a password (RFC 1928)."""
+
+    def __init__(self):
+        super().__init__()
+        self.RequestHandlerClass, self.url = _SocksHandler, self.url.replace("http", "socks5")
+
+
+class _SocksHandler(_Handler):
+    def handle(self):
+        with suppress(OSError, IndexError):
+            self.read(self.read(2)[1])
+            self.wfile.write(b"\x05\x00")
+            if self.read(4)[3] == 3:
+                host = self.read(self.read(1)[0]).decode()
+            else:
+                host = socket.inet_ntoa(self.read(4))
+            port = int.from_bytes(self.read(2), "big")
+            if host in ("127.0.0.1", "localhost"):
+                self.server.targets.append(f"{host}:{port}")
+                with socket.create_connection(("127.0.0.1", port)) as site:
+                    self.wfile.write(b"\x05\x00\x00\x01" + bytes(6))
+                    self.copy(site)
+
+    def read(self, size):
+        return self.connection.recv(size, socket.MSG_WAITALL)

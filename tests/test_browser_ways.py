@@ -107,13 +107,15 @@ def build(site, tls):
     return shop, other
 
 
-def try_every_way(site, tls=False, **settings):
+def try_every_way(site, tls=False, missing=frozenset(), **settings):
     """Return the ways whose forbidden URL arrived, and the User-Agents that were sent."""
     shop, other = build(site, tls)
-    wanted = {f"/public/{name}" for name in NAMES}
+    wanted = {f"/public/{name}" for name in NAMES if name not in missing}
 
     async def drive(page):
-        await eventually(lambda: len((shop.paths | other.paths) & wanted) >= len(WAYS) - 1)
+        await eventually(
+            lambda: len((shop.paths | other.paths) & wanted) >= len(WAYS.keys() - missing) - 1
+        )
         for call in CALLS:
             for verdict in ("private", "public"):
                 with suppress(RobotsDisallowed):
@@ -123,20 +125,20 @@ def try_every_way(site, tls=False, **settings):
     outcome = render(
         [shop.url()],
         drive,
-        launch={"args": ["--ignore-certificate-errors"]},
         meta={"playwright_context_kwargs": {"ignore_https_errors": True}},
         **settings,
     )
     seen = shop.paths | other.paths
     leaked = {name for name in NAMES if f"/private/{name}" in seen}
     assert wanted - seen == set()
-    assert outcome.stats["rfc9309/browser/disallowed"] >= len(NAMES) - len(leaked)
+    assert outcome.stats["rfc9309/browser/disallowed"] >= len(wanted) - len(leaked)
     return leaked, {hit.headers["user-agent"] for hit in shop.hits + other.hits}
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
 def test_every_way_is_gated(site, tls):
-    assert try_every_way(site, tls) == (set(), {USER_AGENT})
+    launch = {"args": ["--ignore-certificate-errors"]}  # a context's option misses its workers
+    assert try_every_way(site, tls, launch=launch) == (set(), {USER_AGENT})
 
 
 def test_a_remote_chromium_lets_only_workers_sockets_past(site, remote_chromium):
@@ -195,19 +197,6 @@ def test_a_request_that_turns_out_to_be_a_download(site):
     outcome = render([shop.url("/1"), shop.url("/2")])
     assert [response.body for response in outcome.responses] == [b"data"]
     assert "/private" not in shop.paths and outcome.error_types() == [RobotsDisallowed]
-
-
-@pytest.mark.parametrize(("lax", "heard"), [(True, "hello"), (False, "failed")])
-def test_an_allowed_socket_works_and_its_certificate_is_checked(site, lax, heard):
-    shop, sockets, results = site(), site("", {"*": "hello"}, tls=True), []
-    listen = """url => new Promise(done => Object.assign(new WebSocket(url), {
-        onmessage: event => done(event.data), onerror: () => done('failed')}))"""
-
-    async def drive(page):
-        results.append(await page.evaluate(listen, sockets.url().replace("http", "ws")))
-
-    render([shop.url()], drive, meta={"playwright_context_kwargs": {"ignore_https_errors": lax}})
-    assert results == [heard] and bool(sockets.pages) is lax
 
 
 def test_page_request_keeps_playwrights_manners(site):

@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import islice
 from operator import attrgetter
+from traceback import walk_stack
 from typing import Any
 
 from playwright.async_api import APIResponse, Browser, BrowserContext, Page, Request, Route
@@ -78,10 +80,16 @@ def intercept_api(
         bound.apply_defaults()
         options = {key: bound.arguments[name] for key, name in names.items()}
         request = api.Request(options["request"]) if options["request"] else None
-        # A request has no link to its route, but `Route.fetch` is what called us.
-        frame = inspect.currentframe()
-        caller = frame.f_back.f_locals.get("self") if frame and frame.f_back else None
-        route = api.Route(caller) if type(caller).__name__ == "Route" else None
+        route = api.Route(caller) if request and (caller := _calling_route()) else None
         return (await gate(ApiCall(options | {"request": None}, request, route, send)))._impl_obj
 
     owner._inner_fetch = inner_fetch
+
+
+def _calling_route() -> object:
+    """A request has no link to its route, but `Route.fetch` is among our nearest callers."""
+    for frame, _ in islice(walk_stack(inspect.currentframe()), 5):
+        caller = frame.f_locals.get("self") if frame.f_code.co_name == "fetch" else None
+        if type(caller).__name__ == "Route":
+            return caller
+    return None

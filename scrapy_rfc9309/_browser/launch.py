@@ -36,6 +36,7 @@ _REMOTE = "A remote browser takes no launch flags", f"speculation rules, and {_W
 #: Firefox would otherwise go round its proxy for loopback, and when the proxy does not answer.
 _FIREFOX_PREFS = {
     "network.proxy.allow_hijacking_localhost": True,
+    "network.proxy.testing_localhost_is_secure_when_hijacked": True,  # as it is without a proxy
     "network.proxy.failover_direct": False,
     "network.proxy.allow_bypass": False,
 }

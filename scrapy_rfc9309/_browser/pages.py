@@ -82,7 +82,8 @@ async def wait_closed(
             if closing.done():
                 return closing.result()
             if tab.force_close:
-                abandon(asyncio.ensure_future(bounded(tab.force_close(), "Closing", each)))
+                with suppress(Exception):  # it may have closed meanwhile
+                    await bounded(tab.force_close(), "Closing", each)
     finally:
         abandon(closing)
 

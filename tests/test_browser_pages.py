@@ -1,0 +1,162 @@
+"""What a page's own responses and steps do to the crawl, and that none of them hangs it."""
+
+import asyncio
+import shlex
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scrapy_playwright.page import PageMethod
+from scrapy_playwright.provider import PlaywrightBrowserProvider
+
+from scrapy_rfc9309 import RobotsDisallowed
+from scrapy_rfc9309._browser.pages import wait_closed
+from scrapy_rfc9309._browser.tabs import Tab
+from scrapy_rfc9309._browser.timeouts import bounded
+from scrapy_rfc9309.testing import Reply
+
+from .browsing import render
+from .support import PRIVATE, need, redirect, refusal
+
+
+def test_refused_pages_all_go_again(site):
+    shops = [site("", {"/": [refusal(1, body="<p>no"), "<p>yes"]}) for _ in range(8)]
+    outcome = render([shop.url() for shop in shops], CONCURRENT_REQUESTS=4)
+    assert [response.css("p::text").get() for response in outcome.responses] == ["yes"] * 8
+
+
+def in_own_loop(work):
+    """The reactor's loop counts as running in this thread."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, work).result()
+
+
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_page_that_does_not_close_is_asked_again_and_then_left(obeys):
+    calls = []
+
+    async def close():
+        closing = asyncio.get_running_loop().create_future()
+
+        async def force_close():
+            calls.append(obeys and closing.set_result(None))
+
+        await wait_closed(closing, Tab(None, force_close=force_close), each=0.01)
+        return closing.cancelled()
+
+    assert in_own_loop(close()) is not obeys and (len(calls) == 1) is obeys
+
+
+def test_a_command_without_an_answer_times_out():
+    with pytest.raises(TimeoutError, match=r"Asking took more than 0\.01 s"):
+        in_own_loop(bounded(asyncio.sleep(60), "Asking", 0.01))
+
+
+def test_a_refusal_of_any_asset_pauses_its_origin(site):
+    """Chromium hides the response from the page if it is another origin's and has an HTML body."""
+    no = refusal(2, body="<html>Slow down</html>")
+    image, script, hop, routed = (site("", {"/asset": no}, host="127.0.0.2") for _ in range(4))
+    shop = site("", {"/asset": no, "/hop": redirect(hop.url("/asset"))})
+    shop.routes["/"] = (
+        f"<script src={script.url('/asset')}></script><img src={image.url('/asset')}>"
+        "<img src=/hop><img src=/routed>"
+    )
+    sites = [shop, image, script, hop, routed]
+
+    async def init(page, request):
+        await page.route("**/routed", lambda route: route.continue_(url=routed.url("/asset")))
+
+    async def drive(page):
+        await page.evaluate(
+            "new Promise(done => Object.assign(new Image(), {onerror: done, src: '/asset#a'}))"
+        )
+        await asyncio.gather(*(page.request.get(each.url("/next")) for each in sites))
+
+    render([shop.url()], drive, meta={"playwright_page_init_callback": init})
+    for each in sites:
+        hits = {hit.path: hit for hit in each.hits}
+        assert hits["/next"].time - hits["/asset"].answered >= 2, sites.index(each)
+
+
+def test_retry_after_on_the_redirect_of_an_image(site):
+    shop = site("", {"/": "<img src=/hop>", "/hop": redirect("/next", **{"Retry-After": "1"})})
+    render([shop.url()])
+    assert [hit.path for hit in shop.pages] == ["/", "/hop", "/next"] and shop.gaps[1] >= 1
+
+
+def test_a_forbidden_step_of_a_loaded_page_fails_alone(site):
+    link = "<a id=a download href=/private>x</a>"
+    routes = {
+        "/early-download": f"{link}<script>a.click()</script><img src=/slow>",
+        "/download": f"{link}<script>onload = () => setTimeout(() => a.click(), 100)</script>",
+        "/location": f"{link}<script>onload = () => location = '/away'</script>",
+        "/refresh": f"{link}<meta http-equiv=refresh content='0;url=/private'>",
+    }
+    shop = site(PRIVATE, routes | {"/away": redirect("/private"), "/slow": Reply(delay=0.5)})
+    meta = {"playwright_page_methods": [PageMethod("wait_for_timeout", 700)]}
+    outcome = render([shop.url(path) for path in routes], meta=meta, METAREFRESH_ENABLED=False)
+    assert not outcome.errors
+    assert sorted(outcome.fetched) == sorted(shop.url(path) for path in routes)
+    assert all(response.css("#a") for response in outcome.responses)
+    assert "/private" not in shop.paths and outcome.stats["rfc9309/browser/disallowed"] == 4
+
+
+def test_a_page_that_leaves_before_it_has_loaded_is_a_redirect(site):
+    shop = site(PRIVATE, {"/": "<script>location = '/private'</script><p>never parsed"})
+    outcome = render([shop.url()])
+    assert outcome.error_types() == [RobotsDisallowed] and shop.paths == {"/"}
+
+
+def test_x_robots_tag_keeps_its_lines(site):
+    lines = ["otherbot: noarchive, noindex", "nofollow"]
+    shop = site(
+        "", {"/": redirect("/page"), "/page": Reply(body="<p>", headers={"X-Robots-Tag": lines})}
+    )
+    (response,) = render([shop.url()]).responses
+    assert response.headers.getlist("X-Robots-Tag") == [line.encode() for line in lines]
+
+
+@pytest.mark.parametrize("unknown", ["", ",NewInPlaywright"])
+def test_no_feature_of_playwrights_or_the_users_is_lost(site, tmp_path, unknown):
+    wrapper = tmp_path / "browser"
+    wrapper.write_text(f"""#!/bin/sh
+for arg; do
+    shift
+    case $arg in --enable-features=*) [ "$seen" ] || arg=$arg{unknown}; seen=1;; esac
+    set -- "$@" "$arg"
+done
+printf '%s\\n' "$@" > {shlex.quote(str(tmp_path))}/arguments
+exec {shlex.quote(need("chromium"))} "$@"
+""")
+    wrapper.chmod(0o755)
+    args = ["--enable-features=One", "--enable-features=Two"]
+    assert render([site().url()], launch={"executable_path": str(wrapper), "args": args}).fetched
+    given = [
+        set(line.partition("=")[2].split(","))
+        for line in (tmp_path / "arguments").read_text().splitlines()
+        if line.startswith("--enable-features=")
+    ]
+    assert len(given) == 4 and set().union(*given) == given[-1]
+
+
+def test_patchright_has_classes_of_its_own(site):
+    patchright = pytest.importorskip("patchright.async_api")
+    shop, results = site(PRIVATE, {"/": "<img src=/private>", "/slow": Reply(delay=5)}), []
+    paused = site("", {"/plain": refusal(1)})
+
+    class Patched(PlaywrightBrowserProvider):
+        async def start(self):
+            self.playwright = await patchright.async_playwright().start()
+            self.browser_type = self.playwright.chromium
+
+    async def drive(page):
+        results.append(type(await page.request.get(paused.url("/plain"))))
+        with pytest.raises(patchright.TimeoutError):
+            await page.goto(shop.url("/slow"), timeout=200)
+        # Its request is let go only after the browser has closed.
+        await page.goto(shop.url())
+        await page.evaluate("url => { fetch(url) }", paused.url())
+        await page.context.browser.close()
+        await asyncio.sleep(1.2)
+
+    render([shop.url()], drive, PLAYWRIGHT_BROWSER_PROVIDER=Patched)
+    assert results == [patchright.APIResponse] and shop.paths == {"/", "/slow"}
