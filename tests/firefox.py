@@ -15,7 +15,7 @@ from . import browsing
 from .browsing import eventually, in_context
 from .proxy import LOGIN, Proxy, SocksProxy
 from .support import PRIVATE, USER_AGENT, assert_quiet, free_port, pages, redirect, refusal
-from .test_browser_ways import try_every_way
+from .test_browser_ways import PAST_ROUTES, try_every_way
 
 pytest_plugins = ["tests.browser_fixtures"]
 
@@ -38,6 +38,19 @@ def test_every_way_is_gated(site, caplog, tls):
     missing = {"prefetch"}  # Firefox prefetches only while nothing else loads
     assert try_every_way(site, tls, missing, **FIREFOX) == (set(), {USER_AGENT})
     assert "NOT checked" not in caplog.text
+
+
+def test_without_the_relay_routes_let_past_only_what_the_warning_names(site, caplog):
+    leaked, _ = try_every_way(site, False, {"prefetch"}, RFC9309_BROWSER_RELAY=False, **FIREFOX)
+    assert "redirect-hop" in leaked and leaked <= PAST_ROUTES
+    assert caplog.text.count("RFC9309_BROWSER_RELAY is off") == 1
+
+
+def test_in_observe_mode_firefox_makes_its_own_tls_connections(site, trusted_sites):
+    """Only Python trusts this certificate, so the page fails as it does without the add-on."""
+    shop, plain = site(tls=True), site(PRIVATE)
+    outcome = render([shop.url(), plain.url("/private")], RFC9309_MODE="observe")
+    assert outcome.fetched == [plain.url("/private")] and not shop.pages
 
 
 def test_prefetching_is_gated(site):
@@ -141,7 +154,9 @@ def test_messages_pass_unchanged(site):
         ):
             results.append(await page.evaluate(send, [url, options]))
 
-    (response,) = render([shop.url().replace("127.0.0.1", "localhost")], drive).responses
+    url = shop.url().replace("127.0.0.1", "localhost")
+    # Scrapy's cookie middleware would download the public suffix list.
+    (response,) = render([url], drive, COOKIES_ENABLED=False).responses
     assert text in response.text and results == [len(text), 0, "failed"]
     assert response.headers.getlist("X-Robots-Tag") == [
         b"otherbot: noarchive, noindex",

@@ -5,6 +5,7 @@ import shlex
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.async_api import TimeoutError as NavigationTimeout
 from scrapy_playwright.page import PageMethod
 from scrapy_playwright.provider import PlaywrightBrowserProvider
 
@@ -14,8 +15,8 @@ from scrapy_rfc9309._browser.tabs import Tab
 from scrapy_rfc9309._browser.timeouts import bounded
 from scrapy_rfc9309.testing import Reply
 
-from .browsing import render
-from .support import PRIVATE, need, redirect, refusal
+from .browsing import eventually, render
+from .support import PRIVATE, given, need, redirect, refusal
 
 
 def test_refused_pages_all_go_again(site):
@@ -136,6 +137,39 @@ exec {shlex.quote(need("chromium"))} "$@"
         if line.startswith("--enable-features=")
     ]
     assert len(given) == 4 and set().union(*given) == given[-1]
+
+
+def test_in_observe_mode_the_browser_sends_what_it_would_without_the_add_on(site):
+    script = "new WebSocket('/private/socket'); new SharedWorker('/private/worker')"
+    routes = {"/": f"<img src=/private/1><img src=/hop><script>{script}</script>"}
+    shop, args = site(PRIVATE, routes | {"/hop": redirect("/private/2")}), []
+
+    class Curious(PlaywrightBrowserProvider):
+        async def launch_browser(self):
+            args.append(self.config.launch_options["args"])
+            return await super().launch_browser()
+
+    async def drive(page):
+        await page.request.get(shop.url("/private/call"))
+        await eventually(lambda: len(shop.pages) == 7)
+
+    sent = []
+    for settings in ({"ADDONS": {}}, {"RFC9309_MODE": "observe"}):
+        shop.hits.clear()
+        outcome = render([shop.url()], drive, PLAYWRIGHT_BROWSER_PROVIDER=Curious, **settings)
+        sent.append({hit.path: hit.headers | {"sec-websocket-key": ""} for hit in shop.pages})
+    assert len(sent[0]) == 7 and sent[0] == sent[1] and args[0] == args[1]
+    assert outcome.stats["rfc9309/browser/disallowed"] == 5
+
+
+def test_a_page_that_keeps_asking_a_silent_origin_still_times_out(site):
+    silent = site(Reply(delay=600))
+    asking = f"<script>setInterval(() => fetch('{silent.url()}').catch(() => {{}}), 100)</script>"
+    shop = site("", {"/": f"{asking}<img src=/slow>", "/slow": Reply(delay=600)})
+    outcome = render(
+        [shop.url()], PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT=1000, **given(subresource_wait=0.3)
+    )
+    assert outcome.error_types() == [NavigationTimeout]
 
 
 def test_patchright_has_classes_of_its_own(site):

@@ -42,6 +42,8 @@ WAYS = {
     "service-worker-socket": "<script>navigator.serviceWorker.register('/js/socketURL', {scope: '/js/socketURL/'})</script>",
 }
 WORKERS_SOCKETS = {name for name in WAYS if name.endswith("worker-socket")}
+PAST_ROUTES = WORKERS_SOCKETS | {"shared-worker", "service-worker", "redirect-hop"}
+PAST_ROUTES |= {"beacon-on-leaving", "by_download", "by_rewriting_route"}
 SCRIPTS = {"fetch": "fetch('URL')", "socket": SOCKET}
 
 
@@ -149,8 +151,7 @@ def test_a_remote_chromium_lets_only_workers_sockets_past(site, remote_chromium)
 
 def test_routes_alone_let_past_only_what_the_warning_names(site, no_devtools):
     leaked, _ = try_every_way(site, **no_devtools)
-    unseen = {"redirect-hop", "beacon-on-leaving", "by_download", "by_rewriting_route"}
-    assert leaked <= unseen | {"shared-worker", "service-worker"} | WORKERS_SOCKETS
+    assert leaked <= PAST_ROUTES
 
 
 def test_speculation_rules_send_nothing(site):

@@ -12,7 +12,7 @@ from playwright.async_api import APIRequestContext, APIResponse, BrowserContext
 from scrapy.exceptions import IgnoreRequest
 
 from .._core.origins import origin_of
-from .._runtime.requests import REDIRECTS, retry_after_in
+from .._runtime.requests import REDIRECTS
 from .expected import Expected, ExpectedRequests
 from .guard import Guard, Kind, is_http
 from .internals import ApiCall, api_of
@@ -83,12 +83,12 @@ class ApiGate:
             sent = Expected(options["url"], visits, kind, admitted, by_driver=True)
             response = await self._send(call, options, sent)
             headers = headers_from(response.headers_array)
-            await self._guard.answered(admitted, response.status, headers)
+            outcome = await self._guard.answered(admitted, response.status, headers)
             if limit == 0 or response.status not in REDIRECTS or "location" not in response.headers:
                 if call.options["failonstatuscode"] and not 200 <= response.status < 400:
                     raise self._error(f"{response.status} {response.status_text}")
                 return response
-            not_before = self._guard.now() + (retry_after_in(headers) or 0)
+            not_before = self._guard.now() + outcome.wait
             _redirect(options, response)
             await response.dispose()
         raise self._error("Max redirect count exceeded")

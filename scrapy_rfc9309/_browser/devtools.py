@@ -15,7 +15,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from .._core.origins import origin_of
-from .._runtime.requests import REDIRECTS, retry_after_in
+from .._runtime.requests import REDIRECTS
 from .guard import Admitted, Guard, Kind, is_http
 from .internals import api_of
 from .routes import headers_from, headers_in
@@ -33,7 +33,8 @@ class _Sent:
     id: str
     admitted: Admitted
     answered: bool = False
-    next_hop_at: float = 0
+    #: Set once the throttle has seen the response.
+    next_hop_at: float | None = None
 
 
 class _PageSession:
@@ -53,7 +54,9 @@ class _PageSession:
         """
         if self._network is None:
             buffers = {"maxTotalBufferSize": 0, "maxResourceBufferSize": 0}
-            self._network = asyncio.ensure_future(_sent(self.session, "Network.enable", buffers))
+            self._network = asyncio.ensure_future(
+                _send_briefly(self.session, "Network.enable", buffers)
+            )
         await self._network
 
 
@@ -155,19 +158,20 @@ class DevToolsGate:
     async def _next_hop_at(self, redirected: str) -> float:
         if (sent := self._sent.get(redirected)) is None:
             return 0
-        deadline = self._guard.now() + 1
-        while (
-            not sent.answered and self._guard.now() < deadline
-        ):  # the redirect's event is on its way
+        deadline = self._guard.now() + 1  # the redirect's event may still be on its way
+        while sent.next_hop_at is None and self._guard.now() < deadline:
             await asyncio.sleep(0.01)
         self._sent.pop(redirected, None)
-        return sent.next_hop_at
+        return sent.next_hop_at or 0
 
     async def _on_response(self, event: _Event) -> bool:
         """Return whether the page may have the response."""
         sent, status = self._sent.get(event["requestId"]), event.get("responseStatusCode")
-        if sent is None or status is None:
-            self._sent.pop(event["requestId"], None)
+        if sent is None:
+            return True
+        if status is None:
+            del self._sent[sent.id]
+            self._guard.failed(sent.admitted, event["responseErrorReason"] == "TimedOut")
             return True
         await self._report(sent, status, headers_from(event.get("responseHeaders", ())))
         if not self._is_navigation(event):
@@ -199,9 +203,8 @@ class DevToolsGate:
         sent.answered = True
         if status not in REDIRECTS:
             self._sent.pop(sent.id, None)
-        elif wait := retry_after_in(headers):
-            sent.next_hop_at = self._guard.now() + wait
-        await self._guard.answered(sent.admitted, status, headers)
+        outcome = await self._guard.answered(sent.admitted, status, headers)
+        sent.next_hop_at = self._guard.now() + outcome.wait
 
     def _is_navigation(self, event: _Event) -> bool:
         tab = self._tabs.by_frame.get(event.get("frameId", ""))
@@ -224,7 +227,7 @@ class DevToolsGate:
             )
 
 
-async def _sent(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:
+async def _send_briefly(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:
     """The browser acts on it at once, though the reply may wait for a busy page."""
     with suppress(api_of(session).Error, TimeoutError):
         await bounded(session.send(command, arguments), command, 0.2)

@@ -44,25 +44,26 @@ class Admitted(NamedTuple):
 
 
 class _PageWaiter(Waiter):
-    def __init__(self, lifecycle: Lifecycle, visit: Visit, download: Download | None) -> None:
+    def __init__(self, lifecycle: Lifecycle, visit: Visit, navigation: bool) -> None:
         super().__init__(lifecycle)
-        self._visit, self._download = visit, download
-        self.waits_out_outages = download is not None
+        self._visit, self._navigation = visit, navigation
+        self._download = visit.download if navigation else None
+        self.waits_out_outages = self._download is not None
 
     async def wait(self, wait: Wait) -> None:
         if download := self._download:
             if download.scheduled and self.lifecycle.closing:
                 raise Requeue
             # A long wait is spent without a page. But starting over would not shorten a delay
-            # between two hops, so the page sits that out.
+            # between two hops, so that is spent with the page open.
             long = wait.event is None and self.lifecycle.clock.now() + _LONG_WAIT < wait.until < inf
             if long and (download.unsent or wait.reason in (Reason.PAUSE, Reason.OUTAGE)):
                 raise NotYet(wait.until)
-        self._visit.holds += 1
+        self._visit.count_waiting(self._navigation, 1)
         try:
             await super().wait(wait)
         finally:
-            self._visit.holds -= 1
+            self._visit.count_waiting(self._navigation, -1)
 
     def postpone(self, wait: Wait) -> None:
         if self._download and self._download.unsent:  # the downloader may keep it for a later run
@@ -89,7 +90,7 @@ class Guard:
         relay: bool,
     ) -> None:
         self.admission, self.identity, self.log = admission, identity, log
-        self._loop, self._limits = loop, limits
+        self._loop, self.limits = loop, limits
         self.now = admission.lifecycle.clock.now
         self.observing, self.relay = not admission.enforcing, relay
         request = Request("data:,", meta={"playwright": True})
@@ -112,10 +113,14 @@ class Guard:
             raise
 
     async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Outcome:
-        """The outcome's `wait` is what the target of a redirect owes."""
+        """The outcome's `wait` is what the target of a redirect must wait."""
         if admitted.navigation:
             admitted.visit.navigation_answered(status, headers)
         return await on_loop(self._loop, self._answered(admitted, status, headers))
+
+    def failed(self, admitted: Admitted, timed_out: bool) -> None:
+        """The request was sent, and no response came."""
+        self._loop.call_soon_threadsafe(self.admission.failed, admitted.permit, timed_out)
 
     async def _admit(
         self, url: str, visits: list[Visit], kind: Kind, not_before: float
@@ -123,19 +128,19 @@ class Guard:
         admission, navigation = self.admission, kind is Kind.NAVIGATION
         for visit in visits:
             download = visit.download if navigation else None
-            waiter = _PageWaiter(admission.lifecycle, visit, download)
+            waiter = _PageWaiter(admission.lifecycle, visit, navigation)
             if kind is Kind.SUBRESOURCE:
-                waiter.deadline = self.now() + self._limits.subresource_wait
+                waiter.deadline = self.now() + self.limits.subresource_wait
             outgoing = self._describe(url, visit, kind, not_before)
             verdict = await admission.decide(outgoing, waiter)
             if verdict.error:
                 break
         user_agent = "" if self.observing else visit.user_agent
-        first = download is not None and (download.unsent or visit.paid)
+        first = download is not None and (download.unsent or visit.has_permit)
         if download and first and _same(url, download.request.url) and not verdict.error:
             download.record()
-            if visit.paid and download.permit:
-                visit.paid = False
+            if visit.has_permit and download.permit:
+                visit.has_permit = False
                 return Admitted(download.permit, visit, navigation, download, user_agent)
         elif not (first and self.observing):
             admission.enforce(verdict)

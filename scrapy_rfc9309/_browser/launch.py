@@ -19,7 +19,7 @@ from .relay.server import Relay, relay_certificate
 from .relay.sockets import SocketRelay
 from .relay.upstream import Upstream
 from .renderer import Renderer
-from .routes import RouteGate, route_sockets
+from .routes import RouteGate, observe_sockets, route_sockets
 from .timeouts import bounded
 
 _T = TypeVar("_T")
@@ -65,7 +65,7 @@ class Launch:
                 self._options["firefox_user_prefs"] = {**prefs, **_FIREFOX_PREFS}
         elif self._remote:
             self._warn(*_REMOTE)
-        else:
+        elif not self._guard.observing:
             await self._relay_sockets()
             self._set_flags()
 
@@ -178,7 +178,7 @@ class Launch:
             return ""
         self._devtools = devtools
         self._has_flags = bool(self._flags) and all(each in command_line for each in self._flags)
-        if not self._has_flags:
+        if not self._has_flags and not self._guard.observing:
             # Playwright talks over a pipe only to a browser that it has launched itself.
             if not self._remote and "--remote-debugging-pipe" in command_line:
                 raise GateError(
@@ -191,7 +191,7 @@ class Launch:
     async def _context_options(self, given: _Options) -> tuple[_Options, Relay | None]:
         """Return the options to create a context with, and its own relay if it needs one."""
         options = dict(given)
-        if user_agent := self._guard.identity.user_agent():
+        if not self._guard.observing and (user_agent := self._guard.identity.user_agent()):
             options.setdefault("user_agent", user_agent)
         own = Proxies.of_context(given["proxy"]) if given.get("proxy") else None
         relay: Relay
@@ -220,7 +220,9 @@ class Launch:
 
         async def arm() -> None:
             intercept_api(context, ApiGate(self._guard, context, options.get("base_url"), expected))
-            if relay is None and not self._relays_sockets(options):
+            if self._guard.observing:
+                observe_sockets(self._guard, context)
+            elif relay is None and not self._relays_sockets(options):
                 if self._has_flags and options.get("client_certificates"):
                     self._warn("A context has client certificates", _WORKER_SOCKETS)
                 await route_sockets(self._guard, context)
@@ -237,6 +239,10 @@ class Launch:
 
     def _why_no_relay(self, context: _Options) -> str | None:
         prefs = self._given.get("firefox_user_prefs") or {}
+        if self._guard.observing:
+            return "Observe mode uses no relay"
+        if not self._guard.relay:
+            return "RFC9309_BROWSER_RELAY is off"
         if self._remote:
             return "A remote browser cannot reach the relay"
         if context.get("client_certificates"):

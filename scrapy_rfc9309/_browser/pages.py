@@ -9,7 +9,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from playwright.async_api import Page
+from playwright.async_api import Download, Page
 
 from .api import PageRequests
 from .internals import api_of, navigation_timeout
@@ -21,12 +21,13 @@ _CLOSE_TIMEOUT, _CLOSE_ATTEMPTS = 3, 10
 _TAB = "_rfc9309_tab"
 
 
-def adopt(page: Page, tab: Tab) -> None:
+def adopt(page: Page, tab: Tab, subresource_wait: float) -> None:
     setattr(page, _TAB, tab)
-    page.__class__ = _gated(type(page))  # type: ignore[arg-type]
+    # A page that keeps asking a paused origin must still time out.
+    page.__class__ = _gated(type(page), grace=3 * subresource_wait)  # type: ignore[arg-type]
 
 
-async def close_refused(visit: Visit) -> bool:
+async def close_own_page(visit: Visit) -> bool:
     """Close the page made for a request that gets no response. Return whether it was open."""
     if visit.page is None or not visit.own_page or visit.page.is_closed():
         return False
@@ -36,7 +37,7 @@ async def close_refused(visit: Visit) -> bool:
 
 
 @cache
-def _gated(page_class: type[Page]) -> type[Page]:
+def _gated(page_class: type[Page], grace: float) -> type[Page]:
     class GatedPage(page_class):  # type: ignore[valid-type,misc]
         @property
         def request(self) -> PageRequests:
@@ -53,7 +54,7 @@ def _gated(page_class: type[Page]) -> type[Page]:
                 visit.committed, visit.stopped = False, None
                 navigation = asyncio.ensure_future(super().goto(url, timeout=0, **options))
                 try:
-                    await _wait(self, navigation, visit, limit, url)
+                    await _wait(self, navigation, visit, limit, grace, url)
                 finally:
                     visit.committed = True
                     abandon(navigation)
@@ -61,8 +62,17 @@ def _gated(page_class: type[Page]) -> type[Page]:
                     return navigation.result()
             if visit.download:
                 # If it found the page open, scrapy-playwright would log a traceback.
-                visit.closed_early = await close_refused(visit) or visit.closed_early
+                visit.closed_early = await close_own_page(visit) or visit.closed_early
             raise visit.error
+
+        def on(self, event: str, f: Any) -> Any:
+            if event == "download" and getattr(f, "__module__", "") == "scrapy_playwright.handler":
+                tab = getattr(self, _TAB)
+                f = tab.listeners.setdefault(f, _unless_stopped(f, tab))
+            return super().on(event, f)
+
+        def remove_listener(self, event: str, f: Any) -> Any:
+            return super().remove_listener(event, getattr(self, _TAB).listeners.pop(f, f))
 
         async def close(self, **options: Any) -> None:
             closing = asyncio.ensure_future(super().close(**options))
@@ -70,6 +80,16 @@ def _gated(page_class: type[Page]) -> type[Page]:
 
     GatedPage.__name__ = GatedPage.__qualname__ = page_class.__name__
     return GatedPage
+
+
+def _unless_stopped(listener: Any, tab: Tab) -> Any:
+    """scrapy-playwright fails a request if any download fails while its page loads."""
+
+    async def on_download(download: Download) -> None:
+        if not tab.visit.stopped:
+            await listener(download)
+
+    return on_download
 
 
 async def wait_closed(
@@ -89,8 +109,9 @@ async def wait_closed(
 
 
 async def _wait(
-    page: Page, navigation: asyncio.Future[Any], visit: Visit, limit: float, url: str
+    page: Page, navigation: asyncio.Future[Any], visit: Visit, limit: float, grace: float, url: str
 ) -> None:
+    """Wait for `limit` ms. Up to `grace` seconds in which the gate holds assets do not count."""
     spent = 0.0
     while not navigation.done() and not visit.error:
         if limit and spent * 1000 >= limit:
@@ -100,7 +121,12 @@ async def _wait(
         await asyncio.wait([navigation], timeout=_TICK)
         if visit.stopped and not navigation.done() and await _never_loads(page):
             visit.error = visit.stopped
-        spent += 0 if visit.holds else monotonic() - start
+        if visit.waiting_navigations:
+            continue
+        if visit.waiting_others and grace > 0:
+            grace -= monotonic() - start
+        else:
+            spent += monotonic() - start
     if not visit.download:  # the page stays open, and its next `goto` must not overlap this one
         await asyncio.wait([navigation], timeout=1)
 

@@ -1,14 +1,13 @@
-"""Seeing a Scrapy request through scrapy-playwright's handler."""
+"""Passing a Scrapy request to scrapy-playwright's handler."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from playwright.async_api import BrowserContext, Error, Page
+from playwright.async_api import BrowserContext, Page
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
@@ -22,7 +21,7 @@ from . import rendering_schemes
 from .crawl import Download
 from .guard import Guard, on_loop
 from .internals import GateError
-from .pages import adopt, close_refused
+from .pages import adopt, close_own_page
 from .proxies import Proxies, address
 from .tabs import Tab, Visit
 
@@ -60,7 +59,7 @@ class Renderer:
         if request.url.partition(":")[0] not in self._schemes:
             # This handler may not use the browser at all, so the turn cannot be left to it.
             await download.confirm()
-            visit.paid = True
+            visit.has_permit = True
         elif admission.next_wait(download.verdict):
             raise NotYet
         else:
@@ -119,7 +118,7 @@ class Renderer:
         if page in tabs.by_page:
             tabs.by_page[page].visit = visit
         else:
-            adopt(page, tabs.open(page, visit))
+            adopt(page, tabs.open(page, visit), self.guard.limits.subresource_wait)
         if options := request.meta.get("playwright_context_kwargs"):
             self._contexts.setdefault(request.meta["playwright_context"], options)
         await self._watch(page, visit)
@@ -137,9 +136,8 @@ class Renderer:
             visit.error = None if page.is_closed() else error
 
     async def _failure(self, visit: Visit, error: Exception) -> Exception:
-        with suppress(Error):
-            if await on_loop(self._loop, close_refused(visit)) or visit.closed_early:
-                self._stats.inc_value("playwright/page_count/closed")
+        if await on_loop(self._loop, close_own_page(visit)) or visit.closed_early:
+            self._stats.inc_value("playwright/page_count/closed")
         if isinstance(error, (NotYet, Refused, Requeue)) and visit.own_page:
             visit.request.meta.pop("playwright_page", None)
         return error

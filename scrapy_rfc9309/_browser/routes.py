@@ -10,7 +10,15 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from playwright.async_api import BrowserContext, Page, Request, Response, Route, WebSocketRoute
+from playwright.async_api import (
+    BrowserContext,
+    Page,
+    Request,
+    Response,
+    Route,
+    WebSocket,
+    WebSocketRoute,
+)
 from scrapy.http import Headers
 
 from .._core.origins import origin_of
@@ -119,3 +127,15 @@ async def route_sockets(guard: Guard, context: BrowserContext) -> None:
             socket.connect_to_server()
 
     await context.route_web_socket(lambda url: True, on_socket)
+
+
+def observe_sockets(guard: Guard, context: BrowserContext) -> None:
+    """Record the WebSockets of pages, and leave them as they are."""
+
+    def on_page(page: Page) -> None:
+        async def on_socket(socket: WebSocket) -> None:
+            await guard.admit("http" + socket.url[2:], guard.tabs.visits_in([page]))
+
+        page.on("websocket", on_socket)
+
+    context.on("page", on_page)

@@ -21,7 +21,7 @@ _CLOSED_TABS_KEPT = 64  # for the beacons, popups and workers that outlive them
 
 @dataclass(eq=False)
 class Visit:
-    """A page's time under one Scrapy request, which lends it an agent and a User-Agent."""
+    """A page's use by one Scrapy request, whose agent and User-Agent it takes."""
 
     request: Request
     agent: Agent
@@ -30,10 +30,12 @@ class Visit:
     #: Set until the request has its response. After that the page is the callback's.
     download: Download | None = None
     purposes: tuple[str, ...] = ()
-    paid: bool = False  # the first hop's turn was taken before the browser got the request
+    has_permit: bool = False  # for the first hop, taken before the browser got the request
     #: Why a navigation of the main frame did not go or was refused.
     error: Exception | None = None
-    holds: int = 0  # its requests that are waiting for us
+    #: Its navigations, and its other requests, that are waiting for the gate or the throttle.
+    waiting_navigations: int = 0
+    waiting_others: int = 0
     page: Page | None = None
     own_page: bool = True  # made for this request, not passed in by the spider
     closed_early: bool = False
@@ -43,6 +45,12 @@ class Visit:
     stopped: Exception | None = None
     #: X-Robots-Tag lines of the main frame's responses, which Playwright joins into one.
     robots_tags: list[list[bytes]] = field(default_factory=list)
+
+    def count_waiting(self, navigation: bool, change: int) -> None:
+        if navigation:
+            self.waiting_navigations += change
+        else:
+            self.waiting_others += change
 
     def will_retry(self, status: int) -> bool:
         """Whether this response to a navigation is a refusal, after which the page is closed."""
@@ -74,6 +82,8 @@ class Tab:
     closed: bool = False
     #: Another way to close the page, for when Playwright's gets no answer.
     force_close: Callable[[], Awaitable[object]] | None = None
+    #: Our replacements for listeners of scrapy-playwright's.
+    listeners: dict[object, object] = field(default_factory=dict)
     frames: list[str] = field(default_factory=list)
     origins: set[str | None] = field(default_factory=set)  # of the documents that it has shown
 

@@ -12,7 +12,8 @@ from urllib.parse import urljoin
 from playwright.async_api import Error
 from scrapy.http import Headers
 
-from ..._runtime.requests import REDIRECTS, retry_after_in
+from ..._admission import Outcome
+from ..._runtime.requests import REDIRECTS
 from ..expected import Expected, ExpectedRequests
 from ..guard import Guard, Kind
 from .server import Connection, Relay, relay_certificate
@@ -43,6 +44,7 @@ class RequestRelay(Relay):
         return self._verify and not (expected and expected.ignore_https_errors)
 
     def _failed(self, expected: Expected, error: Exception, will_retry: bool) -> None:
+        super()._failed(expected, error, will_retry)
         expected.failure = f"{expected.url} could not be fetched: {error}"
         if expected.by_driver:
             return
@@ -51,12 +53,12 @@ class RequestRelay(Relay):
         elif expected.kind is Kind.NAVIGATION and not expected.visits[0].committed:
             expected.visits[0].error = Error(expected.failure)
 
-    async def _answered(self, expected: Expected, status: int, headers: Headers) -> None:
-        await super()._answered(expected, status, headers)
-        wait = retry_after_in(headers)
+    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Outcome:
+        outcome = await super()._answered(expected, status, headers)
         if status in REDIRECTS and (location := headers.get("Location")):
             with suppress(ValueError):
                 url = urljoin(expected.url, location.decode(errors="replace"))
-                self.expected.add_hop(expected, url, self._guard.now() + wait if wait else 0)
-        elif status in (429, 503):
+                self.expected.add_hop(expected, url, self._guard.now() + outcome.wait)
+        elif outcome.refused:
             self.expected.revoke(expected.url)
+        return outcome

@@ -14,6 +14,7 @@ import h11
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
+from ..._admission import Outcome
 from ..._tls import throwaway_certificate
 from ..expected import Expected
 from ..guard import Guard, Kind
@@ -81,11 +82,12 @@ class Relay(ABC):
 
     def _failed(self, expected: Expected, error: Exception, will_retry: bool) -> None:
         """No response came."""
-        expected.failure = str(error)
-
-    async def _answered(self, expected: Expected, status: int, headers: Headers) -> None:
         assert expected.admitted
-        await self._guard.answered(expected.admitted, status, headers)
+        self._guard.failed(expected.admitted, isinstance(error, TimeoutError))
+
+    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Outcome:
+        assert expected.admitted
+        return await self._guard.answered(expected.admitted, status, headers)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
