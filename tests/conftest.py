@@ -44,8 +44,7 @@ def worker(tmp_path):
 
     yield spawn
     for each in workers:
-        each.process.kill()
-        each.process.wait()
+        each.kill()
 
 
 class RedisServer:

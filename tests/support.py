@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import pytest_twisted
 import scrapy
 from scrapy.crawler import CrawlerRunner
 from scrapy.utils.asyncio import call_later
+from twisted.internet.defer import Deferred
 
 from scrapy_rfc9309 import ThrottleExtension
 from scrapy_rfc9309._runtime.clock import Clock
@@ -75,6 +78,21 @@ def assert_quiet(site, seconds):
     ]
     assert not early
     assert any(after >= seconds for after, _ in later)
+
+
+def delay(seconds):
+    return f"User-agent: *\nCrawl-delay: {seconds}\n"
+
+
+def assert_spaced(shop, seconds):
+    """A busy server reads one request late, which shortens one gap; it cannot shorten them all."""
+    assert min(shop.gaps) > seconds / 2
+    assert sum(shop.gaps) > seconds * (len(shop.gaps) - 0.5)
+
+
+def most_at_once(*shops, hits="pages"):
+    found = [hit for shop in shops for hit in getattr(shop, hits)]
+    return max(sum(other.time <= hit.time < other.answered for other in found) for hit in found)
 
 
 def free_port():
@@ -148,8 +166,15 @@ def start(requests=(), *, spider=Probe, attributes=None, meta=None, prepare=None
     return crawler, runner.crawl(crawler, **arguments)
 
 
-def finish(crawler, deferred):
-    pytest_twisted.blockon(deferred)
+def finish(crawler, deferred, timeout=100):
+    """pytest shows the log of a crawl that hangs, since the test fails."""
+    ended = Deferred()
+    timer = call_later(timeout, ended.errback, AssertionError(f"the crawl hung for {timeout} s"))
+    deferred.addBoth(lambda result: None if ended.called else ended.callback(result))
+    try:
+        pytest_twisted.blockon(ended)
+    finally:
+        timer.cancel()
     return Outcome(crawler)
 
 
@@ -184,14 +209,24 @@ class Worker:
         )
         command = [sys.executable, ROOT / "tests" / "worker.py", f"{name}.job", self._result]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
 
     @property
     def log(self):
         return self._log.read_text()
 
+    def kill(self):
+        """Also ends the browser that it may have started."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
     def wait(self, timeout=60):
-        self.process.wait(timeout)
+        try:
+            self.process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self.kill()
+            raise AssertionError(f"the crawl hung for {timeout} s:\n{self.log}") from None
         assert self._result.exists(), self.log
         assert "Traceback" not in self.log
         return json.loads(self._result.read_text())
@@ -199,7 +234,10 @@ class Worker:
 
 def scrapy_command(folder, *arguments, input=b""):
     command = [sys.executable, "-m", "scrapy", *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, input=input, capture_output=True, timeout=90)
+    try:
+        done = subprocess.run(command, cwd=folder, input=input, capture_output=True, timeout=90)
+    except subprocess.TimeoutExpired as hung:
+        raise AssertionError(f"the command hung:\n{(hung.stderr or b'').decode()}") from None
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr, done.stderr
     return done

@@ -10,7 +10,9 @@ from scrapy_rfc9309.testing import Reply
 from .support import (
     PRIVATE,
     assert_quiet,
+    assert_spaced,
     crawl,
+    delay,
     finish,
     once,
     pages,
@@ -19,7 +21,7 @@ from .support import (
     start,
     until,
 )
-from .test_throttle import assert_spaced, close, delay
+from .test_throttle import close
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
 

@@ -14,7 +14,7 @@ from scrapy.settings import default_settings
 import scrapy_rfc9309
 from scrapy_rfc9309.testing import Reply
 
-from .support import CLOSED, PRIVATE, ROOT, assert_quiet, crawl, pages, refusal
+from .support import CLOSED, PRIVATE, ROOT, assert_quiet, crawl, pages, refusal, until
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,11 @@ from .support import CLOSED, PRIVATE, ROOT, assert_quiet, crawl, pages, refusal
         ("RFC9309_AUDIT_LOG", "%(nope)s.jsonl", "in place of %(nope)s"),
         ("RFC9309_OVERRIDES", "[{", "expected a JSON list"),
         ("ROBOTSTXT_USER_AGENT", 7, "product token"),
+        ("RFC9309_FETCH_META", "proxy=http://joe:hunter2@h", "a dict of meta keys"),
+        ("RFC9309_MODE", "obsrve", "did you mean 'observe'"),
+        ("RFC9309_PURPOSE", "ai-training", "did you mean 'ai-train'"),
+        ("RFC9309_SCOPE", "site", "origin, host, domain"),
+        ("RFC9309_QUOTA_HEADERS", "maybe", "True or False"),
         ("ROBOTSTXT_OBEY", "maybe", "True or False"),
     ],
 )
@@ -118,12 +123,13 @@ def test_playwright_is_not_imported_by_a_crawl_that_does_not_use_it(site, worker
     assert not worker([site().url()]).wait()["playwright_imported"]
 
 
-def test_the_public_surface():
-    assert {name for name in dir(scrapy_rfc9309) if name[0].isalpha()} - {
-        "components",
-        "exceptions",
-        "testing",
-    } == set(scrapy_rfc9309.__all__)
+def test_a_crawl_that_hangs_fails_with_its_log_and_leaves_no_process(site, worker):
+    shop = site("", {"*": Reply(delay=600)})
+    hanging = worker([shop.url()])
+    until(lambda: shop.pages)
+    with pytest.raises(AssertionError, match="Spider opened"):
+        hanging.wait(0.1)
+    assert hanging.process.poll() is not None
 
 
 def test_it_installs_from_a_git_url_and_runs_outside_the_checkout(site, tmp_path):

@@ -23,9 +23,12 @@ from scrapy_rfc9309.testing import Reply
 from .support import (
     Probe,
     assert_quiet,
+    assert_spaced,
     crawl,
+    delay,
     finish,
     given,
+    most_at_once,
     once,
     pages,
     redirect,
@@ -37,16 +40,6 @@ from .support import (
 
 SLOW = Reply(body="ok", delay=0.05)
 FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
-
-
-def delay(seconds):
-    return f"User-agent: *\nCrawl-delay: {seconds}\n"
-
-
-def assert_spaced(shop, seconds):
-    """A busy server reads one request late, which shortens one gap; it cannot shorten them all."""
-    assert min(shop.gaps) > seconds / 2
-    assert sum(shop.gaps) > seconds * (len(shop.gaps) - 0.5)
 
 
 def close(crawler):
@@ -223,7 +216,9 @@ def test_a_waiting_origin_holds_up_no_other_on_its_host(site, robots, settings):
 def test_origins_whose_robots_txt_hangs_hold_up_no_other(site):
     silent, healthy = [site(Reply(delay=600)) for _ in range(4)], site()
     crawler, done = start(
-        [each.url() for each in silent] + pages(healthy, 5), CONCURRENT_REQUESTS=2
+        [each.url() for each in silent] + pages(healthy, 5),
+        CONCURRENT_REQUESTS=2,
+        **given(slow_after=0.2, stalled_after=0.6),
     )
     once(lambda: len(served(healthy)) == 5, lambda: close(crawler))
     assert finish(crawler, done).stats["finish_reason"] == "stopped"
@@ -344,11 +339,6 @@ def test_priorities_hold_within_an_origin(site):
 
     crawl([shop.url()], spider=Ranked)
     assert served(shop) == ["/", "/5", "/4", "/3", "/2", "/1"]
-
-
-def most_at_once(*shops):
-    hits = [hit for shop in shops for hit in shop.pages]
-    return max(sum(other.time <= hit.time < other.answered for other in hits) for hit in hits)
 
 
 @pytest.mark.parametrize(
