@@ -295,3 +295,33 @@ def test_the_browser_fetches_and_hands_out_nothing_reserved(press):
     outcome = render(every_page(press), **TRAINING)
     assert press.paths == {TDMREP, "/noai", "/tag", "/free", "/free.png"}
     assert outcome.fetched == [press.url("/free")] and sources(outcome, press) == SOURCES
+
+
+def test_search_needs_no_tdmrep_json(press):
+    assert len(crawl(every_page(press), RFC9309_PURPOSE="search").fetched) == 5
+    assert not tdmrep_hits(press)
+
+
+def test_a_mistyped_tdmrep_json_is_named_in_the_log(site, caplog):
+    shop = site("", {TDMREP: PAID.replace("]", ",]")})
+    crawl(pages(shop, 3), **TRAINING)
+    assert caplog.text.count("tdmrep.json states no preference: it is not JSON") == 1
+
+
+def test_dont_obey_robotstxt_exempts_a_request_from_every_source(press):
+    outcome = crawl(every_page(press), meta={"dont_obey_robotstxt": True}, **TRAINING)
+    assert len(outcome.fetched) == 5
+
+
+def test_an_error_page_that_reserves_itself_is_withheld(site):
+    shop = site("", {"/": Reply(402, "the first paragraph", {"TDM-Reservation": "1"})})
+    outcome = crawl([shop.url()], meta={"handle_httpstatus_list": [402]}, **TRAINING)
+    assert outcome.error_types() == [UsageReserved]
+
+
+def test_what_aiohttp_sends_is_not_reserved(site):
+    pytest.importorskip("scrapy.core.downloader.handlers._aiohttp")
+    shop = site("User-agent: *\nContent-Signal: /Special: ai-train=no\n")
+    handlers = {"http": "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"}
+    outcome = crawl([shop.url("/Special%3ASearch")], DOWNLOAD_HANDLERS=handlers, **TRAINING)
+    assert outcome.error_types() == [UsageReserved] and shop.paths <= {TDMREP}

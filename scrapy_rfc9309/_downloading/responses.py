@@ -174,7 +174,7 @@ class Responses:
             waiter = Waiter(download.lifecycle)
             waiter.waits_out_outages = False
             verdict = await self._admission.decide(outgoing, waiter)
-        if outgoing.purposes and response.status < 300:
+        if outgoing.purposes and not 300 <= response.status < 400:
             verdict = self._admission.judge_response(verdict, response)
         if verdict.error and not (download.verdict and download.verdict.error):
             self._admission.enforce(verdict, withheld=True)

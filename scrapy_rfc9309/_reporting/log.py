@@ -8,13 +8,16 @@ from datetime import datetime, timezone
 from math import inf
 
 from .._core.rules import visit_time_of
+from .._core.status import RobotsFile
 from .._core.table import Table
 from .._core.text import duration
+from .._core.usage import TDMREP_PATH, TdmRep
 from .._runtime.clock import Clock
 from .._runtime.log import Log
 from .events import (
     Decided,
     Delivered,
+    Fetched,
     GaveUp,
     LeftQueued,
     Outage,
@@ -45,6 +48,15 @@ class LogLines:
     def __init__(self, log: Log, clock: Clock, by_hand: bool) -> None:
         self._log, self._clock, self._by_hand = log, clock, by_hand
         self._logged = Table(_Logged, lambda logged: 1, _ORIGINS_REMEMBERED)
+
+    def on_fetched(self, event: Fetched) -> None:
+        if event.path != TDMREP_PATH or not isinstance(event.result, RobotsFile):
+            return
+        body = event.result.body
+        # Many sites answer any path with a page, which is no mistake worth a line.
+        if body.lstrip()[:1] != b"<" and (problem := TdmRep.parse(body).problem):
+            line = f"tdmrep.json states no preference: {problem}"
+            self._once(event.origin, "tdmrep.json", logging.WARNING, line)
 
     def on_outage(self, event: Outage) -> None:
         course = _COURSES[event.course].format(again=f"asking again in {duration(event.retry_in)}")

@@ -21,6 +21,10 @@ from ..exceptions import UsageReserved
 _WORDS_IN_TAGS = (*LABELS[TDM_RESERVATION], *LABELS[ROBOTS_TAG])
 
 
+def needs_tdmrep(purposes: Iterable[str]) -> bool:
+    return any(each in LABELS[TDM_RESERVATION][TDM_RESERVATION] for each in purposes)
+
+
 def site_preferences(state: OriginState, agent: Agent, url: str, robots: bool) -> list[Preference]:
     """Return what tdmrep.json says of a URL, after what robots.txt says if `robots` is true."""
     found: list[Preference] = []
