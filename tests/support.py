@@ -209,7 +209,9 @@ class Worker:
         )
         command = [sys.executable, ROOT / "tests" / "worker.py", f"{name}.job", self._result]
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(
+                command, cwd=folder, stdout=log, stderr=log, start_new_session=True
+            )
 
     @property
     def log(self):
