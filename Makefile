@@ -28,6 +28,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 soak: $(VENV)/has-test
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -1,7 +1,5 @@
 """The core's logic, on a clock of the test's choosing."""
 
-import ast
-
 import pytest
 
 from scrapy_rfc9309._core.agents import agent_in
@@ -13,19 +11,9 @@ from scrapy_rfc9309._core.robots_state import RobotsState
 from scrapy_rfc9309._core.state import origin_table
 from scrapy_rfc9309._core.status import FetchError, RobotsFile
 
-from .support import CLOSED, ROOT
+from .support import CLOSED
 
 DAY = 86400
-
-
-def test_the_core_imports_neither_scrapy_nor_a_clock_nor_the_layers_above():
-    core = ROOT / "scrapy_rfc9309" / "_core"
-    for path in core.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                name = getattr(node, "module", None) or node.names[0].name
-                assert getattr(node, "level", 0) <= len(path.relative_to(core).parts), path
-                assert name.split(".")[0] not in {"scrapy", "twisted", "time", "asyncio", "os"}
 
 
 @pytest.mark.parametrize(

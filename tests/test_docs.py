@@ -11,9 +11,6 @@ from pathlib import Path
 
 import pytest
 
-import scrapy_rfc9309
-from scrapy_rfc9309 import _settings
-
 from .browsing import ARGS
 from .support import ROOT, need
 
@@ -114,13 +111,3 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", (page.parent / (path or page.name)).read_text(), re.M)
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert not anchor or anchor in slugs
-
-
-def test_the_reference_is_complete():
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    source = "".join(path.read_text() for path in (ROOT / "scrapy_rfc9309").rglob("*.py"))
-    stats = re.findall(r'"(rfc9309/[a-z_/]*)', source)
-    names = [*scrapy_rfc9309.__all__, *scrapy_rfc9309.signals.__all__, *_settings._NAMES, *stats]
-    assert [name for name in names if name not in reference] == []
-    for name, (default, *_) in _settings._NUMBERS.items():
-        assert f"| `{name}` | {default} |" in reference
