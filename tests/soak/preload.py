@@ -1,0 +1,28 @@
+"""Imports what workers need, once, in the process that they are forked from."""
+
+import gc
+from contextlib import suppress
+from importlib import import_module
+
+from scrapy.settings import default_settings
+
+_COMPONENTS = [
+    *default_settings.DOWNLOADER_MIDDLEWARES_BASE,
+    *default_settings.SPIDER_MIDDLEWARES_BASE,
+    *default_settings.EXTENSIONS_BASE,
+    *default_settings.DOWNLOAD_HANDLERS_BASE.values(),
+]
+for name in [
+    *(path.rpartition(".")[0] for path in _COMPONENTS),
+    "scrapy.core.downloader.handlers._aiohttp",
+    "scrapy.core.scheduler",
+    "scrapy_redis.scheduler",
+    "scrapy_rfc9309.components",
+    "scrapy_rfc9309._stores.redis",
+    "scrapy_rfc9309._stores.sqlite",
+    "protego",
+    f"{__package__}.worker",
+]:
+    with suppress(ImportError):  # not every release of Scrapy has each
+        import_module(name)
+gc.freeze()
