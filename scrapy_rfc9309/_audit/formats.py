@@ -72,7 +72,7 @@ def as_junit(summary: Summary) -> Iterator[str]:
     yield f'<testsuites {counts}><testsuite name="robots.txt" {counts} skipped="{len(skipped)}">'
     for run in summary.runs:
         row = summary.run_row(run)
-        lines = [words.run_line(row, bool(summary.selection)), *words.override_lines(row)]
+        lines = [words.run_line(row), *words.override_lines(row)]
         yield _case("crawl", row["spider"], summary.run_faults(run), lines)
     for each in shares:
         name = f"{each.kind}:{float(each.percent or 0):g}%"

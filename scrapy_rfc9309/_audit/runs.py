@@ -40,7 +40,8 @@ class Run:
         #: Whether a whole run of the same spider began after this one had ended.
         self.superseded = False
         self.reason = ""
-        self.pages = 0
+        #: As the closing record counts them, with error pages; and the 2xx responses alone.
+        self.pages = self.served = 0
         self.lockout: str | None = None
         self.counts: Counter[str] = Counter()
 
@@ -53,8 +54,8 @@ class Run:
                 self.agents[token] = None
         elif kind == "response" and record.get("via") in ("http", "browser"):
             self.responses = True
-            self.pages += is_page(record)
-            if not record.get("subresource"):
+            self.served += is_page(record)
+            if not record.get("subresource") and not 300 <= record["status"] < 400:
                 kind = "blocked" if record.get("blocked") else "answered"
         self.counts[kind] += 1
         if self.trial:
@@ -63,6 +64,7 @@ class Run:
     def close(self, record: Record) -> None:
         self.closed, self.ended = True, record["time"]
         self.reason, self.lockout = record["reason"], record.get("lockout")
+        self.pages = record.get("pages", 0)
 
     def lockout_so_far(self) -> str | None:
         """Judge a run that has no closing record to say so."""
@@ -84,8 +86,9 @@ class Run:
             "overrides": self.overrides,
             "ended": self.ended,
             "reason": self.reason,
-            "pages": self.pages,
+            "pages": self.pages if self.closed else self.served,
             "lockout": self.lockout,
+            "served": self.served if self.responses else None,
             "finished": self.closed,
             "user_agent": self.user_agent,
             "agents": list(self.agents),

@@ -73,7 +73,7 @@ class Summary:
         if self.selection is None:
             return run.encode()
         row: Row = self.selection.redact(run.encode())
-        return row | {"log": "", "user_agent": None}
+        return row | {"log": "", "user_agent": None, "pages": row["served"]}
 
     def not_judged(self) -> list[str]:
         """Return the kinds in `fail_on` that some run recorded too little for."""
@@ -119,8 +119,6 @@ class Summary:
             run.ended = max(run.ended, record["time"])
             if record["type"] == "close":
                 run.close(record)
-                if not self.selection:
-                    run.pages = record.get("pages", 0)
             elif isinstance(name, str) and (not self.selection or self.selection.has(name)):
                 if name not in self._origins:
                     self._origins[name] = Origin(name)

@@ -110,7 +110,7 @@ def totals(summary: Summary) -> str:
 def crawls(summary: Summary) -> list[str]:
     """Return a line for each of the last runs, and one for each distinct override."""
     rows = [summary.run_row(run) for run in summary.runs]
-    lines = [run_line(row, bool(summary.selection)) for row in rows[-_MOST_LISTED:]]
+    lines = [run_line(row) for row in rows[-_MOST_LISTED:]]
     if len(rows) > len(lines):
         lines.insert(
             0, f"{counted(len(rows) - len(lines), 'earlier crawl')}, counted but not listed"
@@ -119,10 +119,10 @@ def crawls(summary: Summary) -> list[str]:
     return lines + _first(iter(overrides), "overrides", 2 * _MOST_LISTED)
 
 
-def run_line(run: Row, selected: bool) -> str:
+def run_line(run: Row) -> str:
     took = span(max(run["ended"] - run["started"], 0))
-    # An older log has the number of pages only for the whole crawl.
-    pages = f"{counted(run['pages'], 'page')} in " * bool(run["pages"] or not selected)
+    count = run["pages"] if run["served"] is None else run["served"]
+    pages = "" if count is None else f"{counted(count, 'page')} in "
     ending = f"closed as {run['reason']}" if run["finished"] else "did not finish"
     if why := _ENDINGS.get(run["lockout"] or run["reason"]):
         ending += f" ({why})"

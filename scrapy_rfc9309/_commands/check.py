@@ -5,58 +5,120 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
+from w3lib.encoding import html_to_unicode
 
-from .._audit.conditions import BY_OUTAGE, BY_RULES
+from .._audit.baseline import read_baselines
 from .._core.agents import read_agent
 from .._core.origins import origin_of
-from .._core.records import as_text, to_utf8
-from .._core.text import printable
-from .dry_run import DryRun
+from .._core.text import printable, without_passwords
+from .._core.usage import read_purposes
+from . import against
+from .dry_run import DryRun, Options, run_all
+from .findings import exit_code, remarks
 
 
 def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
+    options, spiders = _options(opts), _spiders(opts, settings)
+    if opts.against:
+        if operands:
+            raise UsageError("--against takes its URLs from the log. Repeat it for another log")
+        return _check_against(spiders, options, opts, settings)
+    urls = _read_urls(operands, from_input=not spiders)
+    if not urls and not spiders:
+        raise UsageError(
+            "check needs URLs, as arguments or on standard input, or --spider, --all-spiders or "
+            "--against"
+        )
+    dry_runs = [DryRun(spider, options) for spider in spiders] or [DryRun(None, options)]
+    for dry_run in dry_runs if urls else ():
+        dry_run.requests = urls
+    failed = _run(dry_runs, opts, settings)
+    for dry_run in dry_runs:
+        if not dry_run.findings and not dry_run.error:
+            problem = f"the spider {dry_run.name} has no start URLs"
+            if len(dry_runs) == 1 or not opts.all_spiders:
+                raise UsageError(f"{problem}; name some URLs")
+            _complain(f"{problem}, so it is not checked")
+    findings = [finding for dry_run in dry_runs for finding in dry_run.findings]
+    if opts.format == "json":
+        print(json.dumps([finding.encode() for finding in findings], indent=2))
+    else:
+        _print(_lines(dry_runs))
+        _print(remarks(findings))
+    return max(exit_code(findings), failed or not findings)
+
+
+def _check_against(
+    spiders: list[type[Spider]], options: Options, opts: argparse.Namespace, settings: Settings
+) -> int:
+    baselines = read_baselines([Path(log) for log in opts.against])
+    named = {spider.name: spider for spider in spiders}
+    for name in named.keys() - baselines.keys() if not opts.all_spiders else ():
+        raise UsageError(f"the log has no run of the spider {name!r}")
+    pairs = []
+    for name, baseline in baselines.items():
+        if name in named or not opts.spider:
+            pairs.append((baseline, DryRun(named.get(name), options, name)))
+            against.repeat(*pairs[-1], None if name in named else settings)
+    failed = _run([dry_run for _, dry_run in pairs], opts, settings)
+    changes = against.changes(pairs)
+    forbidden = [finding for change in changes for finding in change.forbidden.values()]
+    if opts.format == "json":
+        print(json.dumps([change.encode() for change in changes], indent=2))
+    else:
+        _print(line for change in changes for line in change.lines())
+        _print([*remarks(forbidden), against.conclusion(changes, pairs)])
+    return max(exit_code(forbidden), failed)
+
+
+def _run(dry_runs: list[DryRun], opts: argparse.Namespace, settings: Settings) -> int:
+    """Return 1 if one of several failed. The others are still worth showing."""
+    run_all(dry_runs, settings, opts)
+    failed = [dry_run for dry_run in dry_runs if dry_run.error]
+    for dry_run in failed:
+        if len(dry_runs) == 1:
+            raise RuntimeError(dry_run.error)
+        _complain(f"the spider {dry_run.name} is not checked: {dry_run.error}")
+    return int(bool(failed))
+
+
+def _options(opts: argparse.Namespace) -> Options:
     try:
-        agent = None if opts.agent is None else read_agent(opts.agent, "--agent", or_header=True)
-        body = None if opts.file is None else Path(opts.file).read_bytes()
+        arguments = arglist_to_dict(opts.spider_arguments or [])
+    except ValueError:
+        raise UsageError("-a takes NAME=VALUE") from None
+    try:
+        return Options(
+            None if opts.agent is None else read_agent(opts.agent, "--agent", or_header=True),
+            opts.purpose and read_purposes(",".join(opts.purpose), "--purpose"),
+            None if opts.file is None else (opts.file, Path(opts.file).read_bytes()),
+            arguments,
+        )
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
         raise UsageError(f"--file {opts.file} cannot be read: {error.strerror}") from None
-    opts.spider = opts.spider and opts.spider[-1]
-    urls = _read_urls(operands, from_input=not opts.spider)
-    if not urls and not opts.spider:
-        raise UsageError("check needs URLs, as arguments or on standard input, or --spider")
-    dry_run = DryRun(urls, agent, body)
-    verdicts = dry_run.run(settings, opts, _spider(opts, settings), _arguments(opts))
-    if not verdicts:
-        raise UsageError(f"the spider {opts.spider} has no start URLs; name some URLs")
-    if opts.format == "json":
-        print(json.dumps(verdicts, indent=2))
-    else:
-        print("\n".join(map(printable, _lines(verdicts))))
-    if any(verdict["unreachable"] for verdict in verdicts):
-        return BY_OUTAGE
-    return 0 if all(verdict["allowed"] for verdict in verdicts) else BY_RULES
 
 
 def _read_urls(operands: list[str], from_input: bool) -> list[str]:
     lines = [operand for operand in operands if operand != "-"]
     if "-" in operands or (from_input and not operands and not sys.stdin.isatty()):
-        lines += map(as_text, to_utf8(sys.stdin.buffer.read()).splitlines())
+        lines += html_to_unicode("charset=utf-8", sys.stdin.buffer.read())[1].splitlines()
     urls = [url for line in lines if (url := line.strip().strip("\ufeff")) and url[0] != "#"]
     for url in urls:
+        if "\ufffd" in url or "\0" in url:
+            raise UsageError(f"{url!r} is not UTF-8; save the list of URLs as UTF-8")
         try:
             if origin_of(Request(url).url) is None:
-                raise ValueError("only http and https have a robots.txt")
+                raise ValueError("its scheme has no robots.txt")
         except ValueError as error:
             raise UsageError(
                 f"{url!r} is not a URL like https://example.com/page: {error}"
@@ -64,40 +126,34 @@ def _read_urls(operands: list[str], from_input: bool) -> list[str]:
     return urls
 
 
-def _spider(opts: argparse.Namespace, settings: Settings) -> type[Spider]:
-    if not opts.spider:
-        return type("Check", (Spider,), {"name": "robots_check"})
+def _spiders(opts: argparse.Namespace, settings: Settings) -> list[type[Spider]]:
+    if not opts.spider and not opts.all_spiders:
+        return []
     loader = get_spider_loader(settings)
-    if opts.spider not in loader.list():
-        known = ", ".join(sorted(loader.list())) or "none; run this inside a project"
-        raise UsageError(f"there is no spider {opts.spider!r} (spiders: {known})")
-    return loader.load(opts.spider)
+    known = sorted(loader.list())
+    if not known and opts.all_spiders:
+        raise UsageError("--all-spiders found no spider; run this inside a project")
+    for name in opts.spider or ():
+        if name not in known:
+            listed = ", ".join(known) or "none; run this inside a project"
+            raise UsageError(f"there is no spider {name!r} (spiders: {listed})")
+    return [
+        loader.load(name) for name in (known if opts.all_spiders else dict.fromkeys(opts.spider))
+    ]
 
 
-def _arguments(opts: argparse.Namespace) -> dict[str, str]:
-    try:
-        return arglist_to_dict(opts.spider_arguments or [])
-    except ValueError:
-        raise UsageError("-a takes NAME=VALUE") from None
+def _lines(dry_runs: list[DryRun]) -> Iterator[str]:
+    for dry_run in dry_runs:
+        if len(dry_runs) > 1 and dry_run.findings:
+            yield f"spider {dry_run.name}"
+        for finding in dry_run.findings:
+            yield from finding.lines()
 
 
-def _lines(verdicts: list[dict[str, Any]]) -> Iterator[str]:
-    traps = {}
-    for each in verdicts:
-        word = "allowed" if each["allowed"] else "disallowed"
-        yield f"{'unreachable' if each['unreachable'] else word:<11} {each['url']}"
-        source = each["override"] or (each["line"] and f"line {each['line']}")
-        details: list[Any] = [
-            f"{each['rule']} ({source})"
-            if each["rule"]
-            else not each["reason"] and "no rule matches",
-            each["reason"],
-            each["group"] and f"group {each['group']}",
-            each["crawl_delay"] and f"Crawl-delay {each['crawl_delay']:g} s",
-            each["visit_time"] and f"Visit-time {each['visit_time']} (not enforced)",
-        ]
-        yield f"{'':<11} {'; '.join(filter(None, details))}"
-        traps[each["robots_txt"]] = each["traps"]
-    for source, found in traps.items():
-        for trap in found:
-            yield f"warning: {source}, line {trap['line']}: {trap['message']}"
+def _print(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def _complain(problem: str) -> None:
+    print(f"scrapy robots check: {printable(without_passwords(problem))}", file=sys.stderr)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import AsyncIterator
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.settings import BaseSettings, Settings
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.misc import load_object
 from twisted.python.failure import Failure
 
@@ -20,126 +23,224 @@ from .._admission import Verdict
 from .._api import ask
 from .._components.extension import crawl_of
 from .._core.agents import Agent
+from .._core.origins import origin_of
+from .._core.policy import is_robots_txt
 from .._core.records import within_limit
-from .._core.rules import ROBOTS_PATH, Decision, visit_time_of
+from .._core.rules import ROBOTS_PATH, Decision, Rules, visit_time_of
+from .._core.state import OriginState
 from .._core.status import RobotsFile
 from .._core.text import without_passwords
-from .._core.traps import find_traps
+from .._core.traps import find_traps, merged_group_cause
+from .._core.usage import RobotsUsage
 from .._robots.hop import HOP
 from .._runtime.requests import OutgoingRequest
-from .._testing.process import crawl_to_end
+from .._testing.process import crawl_together
 from ..components import RobotsMiddleware
+from ..exceptions import UsageReserved
+from .findings import CheckedFile, Finding
 from .isolation import FINAL, add_middleware, isolated
 
+#: A meta key: URLs to judge in place of the request's own. Only those forbidden are kept.
+SAME_ORIGIN = "_rfc9309_check_urls"
 _NUMBER = "_rfc9309_check"
 _MOST_START_URLS, _MOST_TRAPS = 100_000, 20
-_NO_WAITING = {"ROBOTSTXT_OBEY": True, "RFC9309_UNREACHABLE_WAIT": 0, "RFC9309_MAX_PAUSE": 2}
+_NOT_HTTP = Decision(allowed=True, reason="its scheme has no robots.txt")
+_FORCED = {
+    "ROBOTSTXT_OBEY": True,
+    "RFC9309_MAX_PAUSE": 2,
+    "RFC9309_MODE": "enforce",
+    "RFC9309_UNREACHABLE_WAIT": 0,
+}
 _TIMEOUT = 10
+_ORDER = 560  # after the middlewares that usually set a User-Agent
+_URLS_AT_A_TIME = 500
+
+
+class Options(NamedTuple):
+    agent: Agent | None
+    purposes: tuple[str, ...] | None
+    #: The name and content of a robots.txt that stands for every origin's.
+    file: tuple[str, bytes] | None
+    arguments: dict[str, str]
 
 
 class DryRun:
+    """One spider's check. Set `requests` and `settings`, call `run_all`, and read the rest."""
+
+    def __init__(self, spider: type[Spider] | None, options: Options, name: str = "") -> None:
+        self._spider, self._options = spider, options
+        self.name = spider.name if spider else name or None
+        #: None stands for the spider's start requests.
+        self.requests: Sequence[Request | str] | None = None
+        self.settings: dict[str, Any] = {}
+        self.findings: list[Finding] = []
+        self.files: dict[str, CheckedFile] = {}  # by origin
+        self.error: str | None = None
+        self._urls: list[str] = []
+        self._found: dict[int, list[Finding]] = {}
+        # Requests for robots.txt, which is always allowed. What counts is where they lead.
+        self._sitemap_lists: set[int] = set()
+        self._failures: dict[int, BaseException | None] = {}
+
+    def job(self) -> tuple[type[Spider], dict[str, Any]]:
+        own: dict[str, Any] = {
+            "rfc9309_dry_run": self,
+            "start": lambda spider: self._start(spider),
+            "closed": None,
+            "setup_redis": lambda *_: None,  # scrapy-redis would take start URLs off their queue
+        }
+        if self._spider is None:
+            return type("Check", (Spider,), own | {"name": "robots_check"}), {}
+        return type(self._spider.__name__, (self._spider,), own), self._options.arguments
+
+    def finish(self, error: BaseException | None) -> None:
+        if error:
+            self.error = str(error) or repr(error)
+        for number, url in enumerate(self._urls):
+            if number not in self._found and not self.error:
+                self.error = f"{url} did not reach the gate: {self._failures.get(number)!r}"
+            self.findings += self._found.get(number, ())
+
+    async def judge(self, crawler: Crawler, request: Request, number: int) -> None:
+        crawl = crawl_of(crawler)
+        if self._options.file:
+            crawl.robots.fetch = partial(_read_file, self._options.file[1], crawl.config.max_size)
+        verdict = await ask(crawler, request)
+        found = [self._finding(self._urls[number], verdict)]
+        if SAME_ORIGIN in request.meta:
+            found = []
+            for count, url in enumerate(request.meta.pop(SAME_ORIGIN), 1):
+                if count % _URLS_AT_A_TIME == 0:  # or other origins' fetches would time out
+                    await crawl.lifecycle.clock.sleep(0)
+                verdict = await ask(crawler, request.replace(url=url))
+                if verdict and verdict.error:
+                    found.append(self._finding(url, verdict))
+        elif verdict and number in self._sitemap_lists:
+            assert crawler.engine
+            for url in _sitemaps(verdict.state):
+                crawler.engine.crawl(self._numbered(Request(url), url))
+        self._found[number] = found
+
+    async def _start(self, spider: Spider) -> AsyncIterator[Request]:
+        spider.crawler.signals.disconnect_all(signals.spider_idle)  # they could keep it open
+        for each in self.requests or ():
+            request = Request(each) if isinstance(each, str) else each
+            yield self._numbered(request, each if isinstance(each, str) else each.url)
+        if (
+            self.requests is not None
+            or self._spider is None
+            or hasattr(self._spider, "setup_redis")
+        ):
+            return
+        try:
+            async for request in self._spider.start(spider):
+                if isinstance(request, Request):
+                    if isinstance(spider, SitemapSpider) and is_robots_txt(request.url):
+                        self._sitemap_lists.add(len(self._urls))
+                    yield self._numbered(request, request.url)
+                if len(self._urls) >= _MOST_START_URLS:
+                    break
+        except Exception as error:
+            self.error = f"the spider's start() failed: {error!r}"
+
+    def _numbered(self, request: Request, url: str) -> Request:
+        number = len(self._urls)
+        self._urls.append(url)
+
+        def failed(failure: Failure) -> None:
+            self._failures[number] = failure.value
+
+        meta = {**request.meta, _NUMBER: number, "dont_obey_robotstxt": False}
+        if self._options.agent is not None:
+            meta["robots_agent"] = self._options.agent
+        if self._options.purposes is not None:
+            meta["robots_purpose"] = self._options.purposes
+        return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
+
+    def _finding(self, url: str, verdict: Verdict | None) -> Finding:
+        finding = Finding(
+            without_passwords(url), verdict.decision if verdict else _NOT_HTTP, self.name
+        )
+        if verdict is None:
+            return finding
+        state, policy = verdict.state, verdict.policy
+        if state.origin not in self.files:
+            source = self._options.file[0] if self._options.file else state.origin + ROBOTS_PATH
+            self.files[state.origin] = _checked_file(source, state)
+        finding.file, finding.agent = self.files[state.origin], verdict.request.agent
+        if policy:
+            finding.crawl_delay = policy.spacing.gap or None
+            finding.visit_time = visit_time_of(policy.rules)
+        if isinstance(verdict.error, UsageReserved):
+            finding.purpose, finding.source = verdict.error.purpose, verdict.error.source
+        elif verdict.error and finding.file.traps and finding.agent not in finding.file.causes:
+            cause = merged_group_cause(state.robots.body, finding.agent, verdict.request.site_url)
+            finding.file.causes[finding.agent] = cause
+        return finding
+
+
+async def _read_file(
+    body: bytes, limit: int, request: OutgoingRequest, path: str, *_: object
+) -> RobotsFile:
+    if path != ROBOTS_PATH:
+        return RobotsFile(request.origin + path, 404, b"")
+    return RobotsFile(request.origin + path, 200, within_limit(body, limit), len(body) > limit)
+
+
+def _checked_file(source: str, state: OriginState) -> CheckedFile:
+    copy, failure, body = state.robots.copy, state.robots.failure, state.robots.body
+    if copy is None:
+        return CheckedFile(source, failure.status if failure else None)
+    traps = list(islice(find_traps(body), _MOST_TRAPS))
+    if copy.truncated:
+        traps.append(
+            (len(body.splitlines()) + 1, "from here on the file is beyond RFC9309_MAX_SIZE")
+        )
+    return CheckedFile(source, copy.status, body, traps, RobotsUsage.parse(body, ()).licenses)
+
+
+def _sitemaps(state: OriginState) -> list[str]:
+    """Return the listed sitemaps, or else the home page."""
+    found: dict[str, None] = {}
+    for listed in Rules.parse(state.robots.body, ()).sitemaps:
+        with suppress(ValueError):
+            url = urljoin(state.robots.copy.url if state.robots.copy else "", listed)
+            if origin_of(Request(url).url) and not is_robots_txt(url):
+                found[url] = None
+    return list(found) or [f"{state.origin}/"]
+
+
+class _Stop:
     """An add-on, and the downloader middleware that it puts just ahead of RobotsMiddleware."""
 
-    def __init__(self, urls: list[str], agent: Agent | None, body: bytes | None) -> None:
-        self._urls, self._agent, self._body = urls, agent, body
-        self._given: list[str] = []
-        self._verdicts: dict[int, dict[str, Any]] = {}
-        self._errors: dict[int, BaseException | None] = {}
-        self._traps: dict[str, list[dict[str, Any]]] = {}
+    def __init__(self, crawler: Crawler) -> None:
+        self._crawler = crawler
+        self._dry_run: DryRun = vars(crawler.spidercls)["rfc9309_dry_run"]
 
-    def run(
-        self,
-        settings: Settings,
-        opts: argparse.Namespace,
-        spider: type[Spider],
-        arguments: dict[str, str],
-    ) -> list[dict[str, Any]]:
-        self._file = opts.file
-        # Scrapy builds its components from classes. This one builds to our instance.
-        self._component = type("DryRun", (), {"from_crawler": staticmethod(self._join)})
-        own = {"start": lambda instance: self._start(spider, instance), "closed": None}
-        checking = type(spider.__name__, (spider,), own)
-        crawl_to_end(isolated(settings, opts, Addon, self._component), checking, arguments)
-        if -1 in self._errors:
-            raise RuntimeError(f"the spider's start() failed: {self._errors[-1]!r}")
-        for number, url in enumerate(self._given):
-            if number not in self._verdicts:
-                raise RuntimeError(f"{url} did not reach the gate: {self._errors.get(number)!r}")
-        return [self._verdicts[number] for number in range(len(self._given))]
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> _Stop:
+        return cls(crawler)
 
     def update_settings(self, settings: BaseSettings) -> None:
-        settings.setdict(_NO_WAITING, FINAL)
+        settings.setdict(_FORCED | self._dry_run.settings, FINAL)
         settings.set("DOWNLOAD_TIMEOUT", _TIMEOUT, "addon")
         middlewares = settings.getdict("DOWNLOADER_MIDDLEWARES")
         for key, order in middlewares.items():
             if order is not None and RobotsMiddleware in getattr(load_object(key), "__mro__", ()):
-                middlewares[key] = 560  # after those that usually set a User-Agent
+                middlewares[key] = _ORDER
         settings.set("DOWNLOADER_MIDDLEWARES", middlewares, FINAL)
-        add_middleware(settings, self._component, 559.5)
+        add_middleware(settings, type(self), _ORDER - 0.5)
 
     async def process_request(self, request: Request) -> None:
         if HOP in request.meta:
             return
         if (number := request.meta.get(_NUMBER)) is not None:
-            crawl = crawl_of(self._crawler)
-            if self._body is not None:
-                crawl.robots.fetch = self._read_file
-            found = await ask(self._crawler, request)
-            decision = found.decision if found else Decision(allowed=True)
-            verdict = {"url": without_passwords(self._given[number]), **asdict(decision)}
-            self._verdicts[number] = verdict | self._about(found)
+            await self._dry_run.judge(self._crawler, request, number)
         raise IgnoreRequest("scrapy robots check fetches nothing but robots.txt")
 
-    def _join(self, crawler: Crawler) -> DryRun:
-        self._crawler = crawler
-        return self
 
-    async def _start(self, spider_class: type[Spider], spider: Spider) -> AsyncIterator[Request]:
-        for url in self._urls:
-            yield self._numbered(Request(url), url)
-        if self._urls:
-            return
-        try:
-            async for request in spider_class.start(spider):
-                if isinstance(request, Request):
-                    yield self._numbered(request, request.url)
-                if len(self._given) >= _MOST_START_URLS:
-                    break
-        except Exception as error:
-            self._errors[-1] = error
-
-    def _numbered(self, request: Request, url: str) -> Request:
-        number = len(self._given)
-        self._given.append(url)
-
-        def failed(failure: Failure) -> None:
-            self._errors[number] = failure.value
-
-        meta = {**request.meta, _NUMBER: number, "dont_obey_robotstxt": False}
-        if self._agent:
-            meta["robots_agent"] = self._agent
-        return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
-
-    async def _read_file(self, asker: OutgoingRequest, *_: object) -> RobotsFile:
-        assert self._body is not None
-        limit = crawl_of(self._crawler).config.max_size
-        body = within_limit(self._body, limit)
-        return RobotsFile(asker.origin + ROBOTS_PATH, 200, body, len(self._body) > limit)
-
-    def _about(self, asker: Verdict | None) -> dict[str, Any]:
-        policy, copy = (asker.policy, asker.state.robots.copy) if asker else (None, None)
-        source = self._file or (asker.state.origin + ROBOTS_PATH if asker else "")
-        body = asker.state.robots.body if asker else b""
-        if copy and source not in self._traps:
-            traps = list(islice(find_traps(body), _MOST_TRAPS))
-            if copy.truncated:
-                last = len(body.splitlines())
-                traps.append((last + 1, "from here on the file is beyond RFC9309_MAX_SIZE"))
-            self._traps[source] = [{"line": line, "message": text} for line, text in traps]
-        return {
-            "agent": list(asker.request.agent) if asker else [],
-            "crawl_delay": policy.spacing.gap or None if policy else None,
-            "visit_time": visit_time_of(policy.rules) if policy else None,
-            "robots_txt": source,
-            "traps": self._traps.get(source, []),
-        }
+def run_all(dry_runs: list[DryRun], settings: Settings, opts: argparse.Namespace) -> None:
+    jobs = [dry_run.job() for dry_run in dry_runs]
+    outcomes = crawl_together(isolated(settings, opts, Addon, _Stop), jobs)
+    for dry_run, outcome in zip(dry_runs, outcomes, strict=True):
+        dry_run.finish(outcome if isinstance(outcome, BaseException) else None)

@@ -28,6 +28,7 @@ _QUICK = {
     "DOWNLOAD_TIMEOUT": TIMEOUT,
     "HTTPPROXY_ENABLED": False,
     "PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT": 8000,
+    "RFC9309_PURPOSE": [],  # the sites would take tdmrep.json for a page
     "RFC9309_UNREACHABLE_WAIT": 0,
 }
 
@@ -102,6 +103,8 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         print(f"{'browser':<26} {'':<20} skipped: {why}")
     failed = sum(map(bool, faults))
     print(f"\n{len(cases) - failed} passed, {failed} failed")
-    if failed:
+    if failed and settings["RFC9309_MODE"] == "observe":
+        print("RFC9309_MODE is 'observe', so nothing is enforced. Try -s RFC9309_MODE=enforce.")
+    elif failed:
         print('Is ADDONS = {"scrapy_rfc9309.Addon": 100} set? Add -L DEBUG to see the crawl.')
     return int(bool(failed))

@@ -1,9 +1,9 @@
-"""Running one crawl to its end, on whichever reactor the settings name."""
+"""Running crawls to their end, on whichever reactor the settings name. It works once a process."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from scrapy import Spider
@@ -19,20 +19,35 @@ def crawl_to_end(
     arguments: dict[str, Any] | None = None,
     prepare: Callable[[Crawler], object] = lambda crawler: None,
 ) -> Crawler:
-    """Works once in a process. Raises what kept the crawl from starting."""
+    """Raise what kept the crawl from starting."""
+    (outcome,) = crawl_together(settings, [(spider, arguments or {})], prepare)
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def crawl_together(
+    settings: Settings,
+    jobs: Sequence[tuple[type[Spider] | str, dict[str, Any]]],
+    prepare: Callable[[Crawler], object] = lambda crawler: None,
+) -> list[Crawler | BaseException]:
+    """Return, for each spider with its arguments, the crawler or what kept it from starting."""
     on_asyncio = settings["TWISTED_REACTOR"] == _ASYNCIO_REACTOR
     on_asyncio = on_asyncio and not settings.getbool("FORCE_CRAWLER_PROCESS")
     reactorless = not settings.getbool("TWISTED_REACTOR_ENABLED", True)
     process = (AsyncCrawlerProcess if on_asyncio or reactorless else CrawlerProcess)(settings)
-    crawler = process.create_crawler(spider)
-    prepare(crawler)
-    outcome: Any = process.crawl(crawler, **(arguments or {}))
-    errors: list[BaseException | None] = []
-    if not isinstance(outcome, asyncio.Future):
-        outcome.addErrback(lambda failure: errors.append(failure.value))
+    outcomes: dict[int, Crawler | BaseException] = {}
+    tasks: dict[int, asyncio.Future[None]] = {}
+    for number, (spider, arguments) in enumerate(jobs):
+        crawler = outcomes[number] = process.create_crawler(spider)
+        prepare(crawler)
+        crawl: Any = process.crawl(crawler, **arguments)
+        if isinstance(crawl, asyncio.Future):
+            tasks[number] = crawl
+        else:
+            crawl.addErrback(lambda failure, n=number: outcomes.update({n: failure.value}))
     process.start()
-    if isinstance(outcome, asyncio.Future) and outcome.done() and not outcome.cancelled():
-        errors.append(outcome.exception())
-    if errors and errors[0]:
-        raise errors[0]
-    return crawler
+    for number, task in tasks.items():
+        if task.done() and not task.cancelled() and (error := task.exception()):
+            outcomes[number] = error
+    return list(outcomes.values())
