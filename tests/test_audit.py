@@ -148,3 +148,18 @@ def test_a_sites_text_stays_text_in_every_format(site):
     assert not page.css("img, script, link, [src], [href]")
     row = outputs["markdown"].splitlines()[-1].partition("` |")[2]
     assert row.count("|") == 5 and not set("<>[]`*") & set(row)
+
+
+def test_a_real_crawls_outcomes_reach_the_report(site):
+    routes = {"/no": Reply(403), "/reset": Reply(fault="reset"), "/moved": redirect("/to#part")}
+    shop = site(PRIVATE, routes | {"/again": [refusal(0.1), "ok"], "/gone": Reply(404)})
+    crawl([shop.url(path) for path in [*routes, "/again", "/gone", "/robots.txt"]], **LOG)
+    (origin,) = json.loads(report("audit.jsonl", "--format", "json").stdout)["origins"]
+    assert (origin["urls"], origin["blocked"], origin["lost"]) == (7, 1, 1)
+
+
+@pytest.mark.parametrize("robots", ["User-agent: *\nCrawl-delay: 1\n", ""])
+def test_what_a_stopped_job_keeps_is_not_lost(site, robots):
+    shop = site(robots, {"*": ["ok", refusal(30)]})
+    crawl(pages(shop, 20), JOBDIR="job", CLOSESPIDER_TIMEOUT=1.5, **LOG)
+    assert report("audit.jsonl", "--fail-on", "lost").returncode == 0

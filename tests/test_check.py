@@ -161,3 +161,8 @@ def test_against_with_a_spider_takes_its_runs_and_its_present_overrides(site, tm
     done = check("--against", "audit.jsonl", "--spider", "probe")
     assert done.returncode == 3 and "robots.txt is the same" in done.stdout
     assert len(other.robots_hits) == 1
+
+
+def test_an_agent_of_star_has_no_group_of_its_own(site):
+    shop = site("User-agent: Scrapy\nAllow: /\n" + CLOSED)
+    assert [check(shop.url(), *agent).returncode for agent in ([], ["--agent", "*"])] == [0, 3]

@@ -77,6 +77,7 @@ def repeat(baseline: Baseline, dry_run: DryRun, settings: Settings | None) -> No
         each.entry for each in read_overrides(settings["RFC9309_OVERRIDES"], "RFC9309_OVERRIDES")
     ]
     dry_run.settings = {"RFC9309_OVERRIDES": [*(e for e in logged if e not in current), *current]}
+    dry_run.settings["ROBOTSTXT_USER_AGENT"] = "*"  # for the requests that had no agent
     if start.get("purposes"):
         dry_run.settings["RFC9309_PURPOSE"] = start["purposes"]
     if start.get("user_agent"):

@@ -89,6 +89,8 @@ class DryRun:
             "closed": None,
             "setup_redis": lambda *_: None,  # scrapy-redis would take start URLs off their queue
         }
+        if self._options.agent == ():  # only the setting can say that no group is ours but "*"
+            own["robots_agent"], self.settings["ROBOTSTXT_USER_AGENT"] = None, "*"
         if self._spider is None:
             return type("Check", (Spider,), own | {"name": "robots_check"}), {}
         return type(self._spider.__name__, (self._spider,), own), self._options.arguments
@@ -152,7 +154,7 @@ class DryRun:
 
         meta = {**request.meta, _NUMBER: number, "dont_obey_robotstxt": False}
         if self._options.agent is not None:
-            meta["robots_agent"] = self._options.agent
+            meta["robots_agent"] = self._options.agent or None
         if self._options.purposes is not None:
             meta["robots_purpose"] = self._options.purposes
         return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
