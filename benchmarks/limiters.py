@@ -1,4 +1,4 @@
-"""The rate finder against four kinds of limiter, on a simulated clock."""
+"""The throttle's logic against limiters and faulty sites, on a simulated clock."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ import heapq
 import random
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
+from math import inf
 
-from scrapy_rfc9309._core.pace import Pace, Spacing
+from scrapy_rfc9309._core.answers import read_answer
+from scrapy_rfc9309._core.pace import Pace, Sent
 
 LATENCY = 0.1
-CONCURRENCY = 8
 Limit = Callable[[float], float]  # the time -> requests a second
 Limiter = Callable[[float], bool]  # the time -> whether a request is served
+Server = Callable[[float, int], tuple[int, dict[str, str]]]  # time, page -> status, headers
 
 
 def token_bucket(limit: Limit, burst: float = 5) -> Limiter:
@@ -30,14 +34,27 @@ def token_bucket(limit: Limit, burst: float = 5) -> Limiter:
 
 
 def fixed_window(limit: Limit, length: float = 1) -> Limiter:
-    window, count = 0.0, 0
+    window, used = 0.0, 0
 
     def admits(now: float) -> bool:
-        nonlocal window, count
+        nonlocal window, used
         if now // length != window:
-            window, count = now // length, 0
-        count += 1
-        return count <= limit(now) * length
+            window, used = now // length, 0
+        used += 1
+        return used <= limit(now) * length
+
+    return admits
+
+
+def window_from_first_request(limit: Limit, length: float = 1) -> Limiter:
+    ends, used = -inf, 0
+
+    def admits(now: float) -> bool:
+        nonlocal ends, used
+        if now >= ends:
+            ends, used = now + length, 0
+        used += 1
+        return used <= limit(now) * length
 
     return admits
 
@@ -65,29 +82,111 @@ LIMITERS: dict[str, Callable[[Limit], Limiter]] = {
 }
 
 
+@dataclass
+class Crawl:
+    """One origin's crawl, with Scrapy's queue and RetryMiddleware in outline."""
+
+    server: Server
+    pages: int = 10**9
+    seconds: float = inf
+    concurrency: int = 8
+    latency: float = LATENCY
+    max_pause: float = 3600
+    max_refusals: int = 10
+    seed: int = 0
+    pace: Pace = field(default_factory=Pace)
+    #: The time, page and status of each request, as the server saw it.
+    hits: list[tuple[float, int, int]] = field(default_factory=list)
+    served: list[int] = field(default_factory=list)
+    lost: list[int] = field(default_factory=list)
+
+    def run(self) -> Crawl:
+        chance, pace, order = random.Random(self.seed), self.pace, count()
+        now, fresh = chance.random(), 0
+        # A request is its priority, page, refusals and retries.
+        queue: list[tuple[int, int, int, int]] = []
+        events: list[tuple[float, int, Callable[[float], None]]] = []
+        flying = 0
+
+        def later(at: float, action: Callable[[float], None]) -> None:
+            heapq.heappush(events, (at, next(order), action))
+
+        def arrive(request: tuple[int, int, int, int], sent_at: float, now: float) -> None:
+            status, headers = self.server(now, request[1])
+            self.hits.append((now, request[1], status))
+            took = self.latency * (0.9 if status == 200 else 0.1) * chance.uniform(0.98, 1.02)
+            later(now + took, partial(answer, request, sent_at, status, headers))
+
+        def answer(
+            request: tuple[int, int, int, int],
+            sent_at: float,
+            status: int,
+            headers: dict[str, str],
+            now: float,
+        ) -> None:
+            nonlocal flying
+            flying -= 1
+            rank, page, refusals, retries = request
+            sent, said = Sent(sent_at, refusals, retries > 0), read_answer(status, headers, now)
+            outcome = pace.answered(now, sent, said, self.max_pause)
+            if outcome.wait > self.max_pause:
+                self.lost.append(page)
+            elif outcome.refused and refusals < self.max_refusals:
+                again = (rank + outcome.requeue, page, refusals + 1, retries)
+                later(now + outcome.wait, lambda _: heapq.heappush(queue, again))
+            elif status >= 500 and retries < 2:
+                heapq.heappush(queue, (rank + 1, page, refusals, retries + 1))
+            else:
+                (self.served if status == 200 else self.lost).append(page)
+
+        while now < self.seconds:
+            if fresh < self.pages and (not queue or queue[0][0]):
+                heapq.heappush(queue, (0, fresh, 0, 0))
+                fresh += 1
+            if queue and pace.too_long(now, self.max_pause):
+                self.lost.append(heapq.heappop(queue)[1])
+                continue
+            ready = max(now, pace.ready_at()) if queue and flying < self.concurrency else inf
+            if flying and pace.quotas and flying >= pace.quotas.allowance(now):
+                ready = inf
+            if events and events[0][0] <= ready:
+                at, _, action = heapq.heappop(events)
+                action(now := max(now, at))
+            elif ready == inf:
+                break
+            else:
+                now = ready + chance.uniform(0.0002, 0.002)  # timers are late
+                pace.sent(now)
+                flying += 1
+                later(now + self.latency / 10, partial(arrive, heapq.heappop(queue), now))
+        return self
+
+    @property
+    def refused(self) -> float:
+        return sum(status != 200 for _, _, status in self.hits) / len(self.hits)
+
+    @property
+    def took(self) -> float:
+        """The seconds from the first request to the last page served."""
+        return max(at for at, _, status in self.hits if status == 200) - self.hits[0][0]
+
+
+def limited(admits: Limiter, status: int = 429, retry_after: float | None = None) -> Server:
+    headers = {} if retry_after is None else {"retry-after": str(retry_after)}
+    return lambda now, page: (200, {}) if admits(now) else (status, headers)
+
+
 def simulate(
     make: Callable[[Limit], Limiter],
     limit: Limit,
     retry_after: float | None,
     seconds: int = 600,
     seed: int = 0,
+    status: int = 429,
 ) -> tuple[float, float]:
     """Crawl flat out. Return the share of the limit used, and the share of requests refused."""
-    chance, admits, pace, spacing = random.Random(seed), make(limit), Pace(), Spacing()
-    answers: list[tuple[float, float, bool]] = []
-    now, served, refused = chance.random(), 0, 0
-    while now < seconds:
-        ready = max(now, pace.ready_at(spacing)) if len(answers) < CONCURRENCY else float("inf")
-        if answers and answers[0][0] <= ready:
-            now, sent_at, ok = heapq.heappop(answers)
-            pace.answered(now, sent_at, 200 if ok else 429, None if ok else retry_after)
-            served, refused = served + ok, refused + (not ok)
-        else:
-            now = ready + chance.uniform(0.0002, 0.002)  # timers are late
-            pace.sent(now, spacing)
-            ok = admits(now)
-            heapq.heappush(answers, (now + (LATENCY if ok else LATENCY / 5), now, ok))
-    return served / sum(map(limit, range(seconds))), refused / (served + refused)
+    crawl = Crawl(limited(make(limit), status, retry_after), seconds=seconds, seed=seed).run()
+    return len(crawl.served) / sum(map(limit, range(seconds))), crawl.refused
 
 
 def steady(rate: float) -> Limit:
@@ -98,20 +197,28 @@ def rows() -> dict[str, tuple[Callable[[Limit], Limiter], Limit]]:
     table = {f"{name}, 20/s": (make, steady(20)) for name, make in LIMITERS.items()}
     return table | {
         "token bucket, 1/s": (token_bucket, steady(1)),
+        "token bucket, 20/s, no burst": (partial(token_bucket, burst=1), steady(20)),
         "token bucket, 20/s, burst 200": (partial(token_bucket, burst=200), steady(20)),
+        "fixed window, 60 a minute": (partial(fixed_window, length=60), steady(1)),
         "fixed window, 120 a minute": (partial(fixed_window, length=60), steady(2)),
+        "fixed window, 600 a minute": (partial(fixed_window, length=60), steady(10)),
+        "120 in the minute from a request": (
+            partial(window_from_first_request, length=60),
+            steady(2),
+        ),
+        "sliding window, 120 a minute": (partial(sliding_window, length=60), steady(2)),
         "token bucket, 20/s rises to 60/s": (token_bucket, lambda now: 20 if now < 300 else 60),
         "token bucket, 20/s falls to 5/s": (token_bucket, lambda now: 20 if now < 300 else 5),
     }
 
 
 def main() -> None:
-    print("| Limiter (used, refused) | No Retry-After | Retry-After: 1 | Retry-After: 10 |")
-    print("|---|---|---|---|")
+    print("| Limiter (used, refused) | Bare 429 | Retry-After: 1 | Retry-After: 10 | Bare 503 |")
+    print("|---|---|---|---|---|")
     for name, (make, limit) in rows().items():
         cells = []
-        for retry_after in (None, 1, 10):
-            runs = [simulate(make, limit, retry_after, seed=seed) for seed in range(5)]
+        for status, wait in ((429, None), (429, 1), (429, 10), (503, None)):
+            runs = [simulate(make, limit, wait, seed=seed, status=status) for seed in range(5)]
             used, refused = (sum(column) / len(runs) for column in zip(*runs, strict=True))
             cells.append(f"{used:.0%}, {refused:.1%}")
         print(f"| {name} | {' | '.join(cells)} |")

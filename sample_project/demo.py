@@ -6,15 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sample.sites import start_sites
+
 HERE = Path(__file__).parent
 SCRAPY = [sys.executable, "-m", "scrapy"]
 
 
-def crawl(spider):
-    print(f"\n$ scrapy crawl {spider}", flush=True)
-    items = HERE / "out" / f"{spider}-items.jsonl"
+def crawl(name, spider, *options):
+    print(f"\n$ scrapy crawl {' '.join([spider, *options])}", flush=True)
+    items = HERE / "out" / f"{name}-items.jsonl"
     # Ask a site that is down again after 2 s, not after the usual 300 s.
-    command = [*SCRAPY, "crawl", spider, "-O", items, "-s", "RFC9309_UNREACHABLE_TTL=2"]
+    settings = "-sRFC9309_UNREACHABLE_TTL=2", f"-sRFC9309_AUDIT_LOG=out/{name}.jsonl"
+    command = [*SCRAPY, "crawl", spider, *options, "-O", items, *settings]
     with subprocess.Popen(command, cwd=HERE, stderr=subprocess.PIPE, text=True) as process:
         log = []
         for line in process.stderr:
@@ -29,12 +32,18 @@ def crawl(spider):
 
 def main(spiders):
     shutil.rmtree(HERE / "out", ignore_errors=True)
-    for spider in spiders:
-        crawl(spider)
-    logs = [f"out/{spider}.jsonl" for spider in spiders]
+    runs = {spider: [spider] for spider in spiders or ["site", "news"]}
+    if not spiders:
+        sites = start_sites()
+        runs["quota"] = ["site", "-a", f"url={sites['metered'].url()}"]
+        journal = f"url={sites['journal'].url()}"
+        runs["purpose"] = ["site", "-a", journal, "-s", "RFC9309_PURPOSE=ai-train"]
+    for name, arguments in runs.items():
+        crawl(name, *arguments)
+    logs = [f"out/{name}.jsonl" for name in runs]
     print(f"\n$ scrapy robots report {' '.join(logs)}", flush=True)
     return subprocess.run([*SCRAPY, "robots", "report", *logs], cwd=HERE).returncode
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or ["site", "news"]))
+    sys.exit(main(sys.argv[1:]))

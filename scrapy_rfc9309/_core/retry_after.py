@@ -1,39 +1,84 @@
-"""Retry-After (RFC 9110 §10.2.3), in the forms that servers write."""
+"""Retry-After (RFC 9110 §10.2.3) and the resets of quotas, in the forms that servers write."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from datetime import timezone
+from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 
-from .extensions import FOREVER
-
-_SECONDS = re.compile(r"\+?(?:\d+\.?\d*|\.\d+)", re.ASCII).fullmatch
+#: About three years. A stored pause that is longer is a Unix time that was read as seconds.
+LONGEST_WAIT = 1e8
+_UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12  # from here on, a number is a moment
+_LONGEST_VALUE = 100
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms msec millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for name in names.split()
+}
+_DIGITS = r"\+?(?:\d+(?:\.\d*)?|\.\d+)"
+_NUMBER = re.compile(_DIGITS, re.ASCII).fullmatch
+_AMOUNT = re.compile(rf"({_DIGITS}) *([a-z]+) *", re.ASCII)
 # Repeated headers may arrive joined by commas, and a date has one after its weekday.
-_VALUES = re.compile(r"(?:\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,)?[^,\n]+", re.IGNORECASE).findall
+_VALUES = re.compile(
+    r"(?: *\"?(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},)?[^,\n]+", re.IGNORECASE
+).findall
 
 
 def retry_after(values: Iterable[str], date: str | None, now: float) -> float | None:
-    """Return the longest wait that the values name, or None if all are nonsense.
+    """Return the longest wait that the values name, or None if all are nonsense."""
+    waits = (seconds_until(value, date, now) for header in values for value in split(header))
+    return max((wait for wait in waits if wait is not None), default=None)
 
-    A date counts from the response's own `date`, because the server's clock may be off.
+
+def split(header: str) -> list[str]:
+    return [value.strip(' \t"') for value in _VALUES(header)]
+
+
+def number(value: str) -> float | None:
+    return float(value) if _NUMBER(value) else None
+
+
+def seconds_until(value: str, date: str | None, now: float) -> float | None:
+    """Read seconds, amounts with units, a Unix time or a date. Return None for nonsense.
+
+    A moment counts from the response's own `date`, because the server's clock may be off.
     """
-    waits = []
-    for header in values:
-        for value in _VALUES(header.replace(", ", ",")):
-            value = value.strip(' \t"')
-            if _SECONDS(value):
-                waits.append(float(value))
-            elif (moment := _timestamp(value)) is not None:
-                sent = _timestamp(date) if date else None
-                waits.append(max(moment - (now if sent is None else sent), 0))
-    return min(max(waits), FOREVER) if waits else None
+    seconds = number(value)
+    if seconds is None:
+        if len(value) > _LONGEST_VALUE:
+            return None
+        seconds = _with_units(value.lower())
+        moment = _timestamp(value) if seconds is None else None
+    elif seconds >= _UNIX_SECONDS:
+        moment = seconds / 1000 if seconds >= _UNIX_MILLISECONDS else seconds
+    else:
+        moment = None
+    if moment is not None:
+        sent = _timestamp(date) if date else None
+        seconds = max(moment - (now if sent is None else sent), 0)
+    return None if seconds is None else min(seconds, LONGEST_WAIT)
+
+
+def _with_units(value: str) -> float | None:
+    amounts = _AMOUNT.findall(value)
+    if not amounts or _AMOUNT.sub("", value) or any(unit not in _UNITS for _, unit in amounts):
+        return None
+    return sum(float(amount) * _UNITS[unit] for amount, unit in amounts)
 
 
 def _timestamp(text: str) -> float | None:
     try:
-        moment = parsedate_to_datetime(text.replace(",", ", "))
+        if text[:4].isdigit():
+            moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        else:
+            moment = parsedate_to_datetime(text.replace(",", ", "))
         return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
     except (ValueError, TypeError, OverflowError, IndexError):
         return None

@@ -10,9 +10,10 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from math import inf
 
-from .._core.pace import Pace, Spacing
+from .._core.pace import Spacing
 from .._runtime.clock import Clock, Event, Timer
 from .._stores.client import StoreClient
+from .scopes import Scope
 
 # Connecting and writing a request takes a few turns of the event loop.
 _TICKS, _LONGEST_TICK = 8, 0.005
@@ -105,8 +106,8 @@ class Turns:
 
         tick(_TICKS)
 
-    def count_gap_from(self, moment: float, origin: str, pace: Pace, spacing: Spacing) -> None:
-        pace.postpone(moment + spacing.gap, spacing)
+    def count_gap_from(self, moment: float, origin: str, scope: Scope, spacing: Spacing) -> None:
+        scope.postpone_turn(moment + spacing.gap, origin, spacing)
         if (left := moment + spacing.gap - self._clock.now()) > 0:
             self._store.restart_turn(store_clock(origin, spacing), left)
 
