@@ -13,7 +13,9 @@ from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 
 from .._core.origins import origin_of
+from .._robots.errors import response_in
 from .._robots.hop import HOP, Hop
+from .._robots.plugins import withhold_splash_login
 from .._runtime import internals
 from .._runtime.lifecycle import Halted
 from .._runtime.patches import DownloadStopper
@@ -30,7 +32,7 @@ class FileDownloader:
     engine: ExecutionEngine | None = None
 
     def __init__(self, crawler: Crawler, config: Config) -> None:
-        self._settings, self._config = crawler.settings, config
+        self._crawler, self._settings, self._config = crawler, crawler.settings, config
         self._stopper = DownloadStopper(crawler.signals, self._should_stop)
         self.copy_proxy: Callable[[Request, Request], None] = internals.copy_proxy
         #: Whether a fetch must not wait for room in its host's download slot. A rendered page may
@@ -39,6 +41,7 @@ class FileDownloader:
 
     async def download(self, hop: Hop) -> Response:
         request = hop.request(self._settings, self._config.fetch_meta, self.copy_proxy)
+        withhold_splash_login(hop.page.source, request, self._crawler.spider)
         if self.own_slot:
             self._move_to_own_slot(hop, request)
         with self._stopper.downloading():
@@ -47,6 +50,8 @@ class FileDownloader:
             except Exception as error:
                 if hop.response is not None:  # a middleware dropped what came back
                     return hop.response
+                if not hop.swapped and (cut := response_in(error, hop.url)):
+                    return cut
                 dropped = isinstance(error, IgnoreRequest) and not isinstance(error, _OURS)
                 if not dropped or hop.sent or not self._page_has_passed(hop):
                     raise

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from base64 import b64encode
-from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from scrapy import Request
-from scrapy.settings import BaseSettings
 
 from .._runtime.internals import choose_slot, chosen_slot
+from .plugins import FROM_POOL
 
 _TRANSPORT_META = (
-    "_rotating_proxy",
+    FROM_POOL,
     "bindaddress",
     "download_timeout",
     "ftp_passive",
     "impersonate",
-    "impersonate_args",
+    "max_proxies_to_try",
 )
 _LOGIN_META = (
     "cookiejar",
@@ -30,12 +29,10 @@ _LOGIN_META = (
 )
 # Any other header may be a login, such as an API key.
 _ABOUT_THE_PAGE = (b"Accept", b"Content-", b"If-", b"Proxy-", b"Range", b"Referer", b"Expect")
-_ZYTE_ROUTING = ("geolocation", "ipType")
 
 
-def inherit_transport(source: Request, target: Request, settings: BaseSettings) -> None:
+def inherit_transport(source: Request, target: Request) -> None:
     target.meta.update({key: source.meta[key] for key in _TRANSPORT_META if key in source.meta})
-    target.meta.update(_zyte_meta(source, settings))
     if source.headers and (user_agent := source.headers.get(b"User-Agent")):
         target.headers[b"User-Agent"] = user_agent
 
@@ -54,17 +51,3 @@ def inherit_login(source: Request, target: Request) -> None:
         target.headers.setdefault(b"Authorization", b"Basic " + b64encode(login))
     if (slot := chosen_slot(source)) is not None:
         choose_slot(target, slot)
-
-
-def _zyte_meta(source: Request, settings: BaseSettings) -> dict[str, Any]:
-    """Go through Zyte API if the page does, but without a browser or a session."""
-    manual = source.meta.get("zyte_api")
-    automap = source.meta.get("zyte_api_automap", settings.getbool("ZYTE_API_TRANSPARENT_MODE"))
-    if manual in (None, False) and automap in (None, False):
-        return {"zyte_api_automap": False} if "zyte_api_automap" in source.meta else {}
-    chosen = next((each for each in (manual, automap) if isinstance(each, dict)), {})
-    routing = {key: chosen[key] for key in _ZYTE_ROUTING if key in chosen}
-    return {
-        "zyte_api_automap": {"browserHtml": False, **routing},
-        "zyte_api_session_enabled": False,
-    }
