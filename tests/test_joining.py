@@ -127,7 +127,6 @@ def test_an_engine_that_was_built_by_hand_is_gated(site):
 
     async def run():
         engine = ExecutionEngine(crawler, lambda spider: None)
-        crawler.engine = engine
         await engine.open_spider_async(close_if_idle=False)
         try:
             assert (await engine.download_async(scrapy.Request(shop.url()))).status == 200
@@ -139,6 +138,23 @@ def test_an_engine_that_was_built_by_hand_is_gated(site):
     pytest_twisted.blockon(deferred_from_coro(run()))
     assert shop.paths == {"/"}
     assert_quiet(shop, 0.5)
+
+
+def test_scrapys_own_downloader_built_by_hand_is_gated(site):
+    shop, crawler = site(PRIVATE), Crawler(Probe, SETTINGS)
+    crawler._apply_settings()
+    crawler.spider = crawler._create_spider()
+    downloader = Downloader(crawler)
+    crawler.signals.send_catch_log(scrapy.signals.spider_opened, spider=crawler.spider)
+    assert pytest_twisted.blockon(downloader.fetch(scrapy.Request(shop.url()))).status == 200
+    with pytest.raises(RobotsDisallowed):
+        pytest_twisted.blockon(downloader.fetch(scrapy.Request(shop.url("/private"))))
+    downloader.close()
+    closing = crawler.signals.send_catch_log_async(
+        scrapy.signals.spider_closed, spider=crawler.spider, reason=""
+    )
+    pytest_twisted.blockon(deferred_from_coro(closing))
+    assert shop.paths == {"/"}
 
 
 def test_the_add_on_imports_none_of_the_projects_classes(monkeypatch):

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from scrapy import Request, signals
 from scrapy.core.downloader import Downloader
 from scrapy.core.engine import ExecutionEngine
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.utils.asyncio import is_asyncio_available
+from scrapy.utils.misc import load_object
 
 from .._admission import Admission
 from .._audit.writer import audit_path
 from .._downloading.concurrency import Concurrency
-from .._downloading.download import Shared
+from .._downloading.download import Download, Shared
 from .._downloading.files import FileDownloader
 from .._downloading.responses import Responses
 from .._downloading.steps import Steps
@@ -51,6 +54,7 @@ _NOT_ENFORCED = "[observe mode, not enforced] "
 
 class Crawl:
     audit: AuditRecords | None = None
+    has_downloader = False
     # Set once the downloader is built:
     engine: ExecutionEngine | None = None
     loop: asyncio.AbstractEventLoop | None = None  # unless the reactor is not asyncio's
@@ -66,6 +70,8 @@ class Crawl:
         self.crawler, self.config, self.limits = crawler, config, limits
         self.log = log = Log(crawler, "" if config.enforcing else _NOT_ENFORCED)
         self.lifecycle = lifecycle = Lifecycle(clock)
+        #: The requests that are in the downloader.
+        self.downloads: dict[Request, Download] = {}
         self.events = events = Events()
         self.identity = identity = Identity(crawler, config, log)
         identity.read_spider()
@@ -95,7 +101,7 @@ class Crawl:
         )
         self.admission = Admission(gate, throttle, lifecycle, events, config.enforcing)
 
-    def add_audit_log(self, template: str, failed: Any) -> None:
+    def add_audit_log(self, template: str, failed: Callable[[Exception], None]) -> None:
         clock, spider = self.lifecycle.clock, self.crawler.spider or self.crawler.spidercls
         path = audit_path(template, spider, clock.now())
         self.audit = AuditRecords(path, clock, self._describe_run, failed)
@@ -103,6 +109,7 @@ class Crawl:
 
     def add_downloader(self, downloader: Downloader, engine: ExecutionEngine | None) -> None:
         self._parsers.build(b"")  # a missing library shows at start
+        self.has_downloader = True
         self.engine = self.files.engine = engine
         self.files.downloader = downloader
         self.loop = asyncio.get_event_loop() if is_asyncio_available() else None
@@ -116,6 +123,7 @@ class Crawl:
             self.admission,
             self.buckets,
             self.concurrency,
+            self.downloads,
             self.events,
             self.limits,
             lambda: bool(engine and engine.paused),
@@ -128,6 +136,12 @@ class Crawl:
         self.steps = Steps(shared, downloader, self.identity, self.files, self._http_cache, foreign)
         priority = settings.getint("RETRY_PRIORITY_ADJUST")
         self.responses = Responses(shared, self.config, self.steps, self.identity, priority)
+
+    def ensure_downloader(self) -> None:
+        """Components that a test has built by hand still need a downloader, for robots.txt."""
+        if not self.has_downloader:
+            downloader = load_object(self.crawler.settings["DOWNLOADER"])(self.crawler)
+            self.crawler.signals.connect(downloader.close, signals.spider_closed)
 
     def add_overflow(self) -> None:
         """Call this once the scheduler is open."""

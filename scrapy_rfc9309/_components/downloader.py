@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
 from scrapy.utils.python import get_spec
-from twisted.internet.defer import fail
+from twisted.internet.defer import Deferred, fail, succeed
 
 from .._browser import rendering_schemes
 from .._downloading.steps import Send
@@ -54,9 +54,11 @@ class _Admitting(_Base):
     def fetch(self, request: Request, spider: Any = None) -> Any:
         crawl = self._rfc9309
         download = crawl.steps.begin(request)
-        arguments = (self.crawler.spider,) if self._rfc9309_pass_spider else ()
+        spider = self.crawler.spider if self._rfc9309_pass_spider else spider
         try:
-            fetching = deferred_from_coro(super().fetch(download.request, *arguments))
+            fetching: Any = super().fetch(download.request, *([spider] if spider else ()))
+            if not isinstance(fetching, Deferred):
+                fetching = succeed(fetching).addCallback(deferred_from_coro)
         except Exception:
             fetching = fail()
         if download.hop:  # a fetch of robots.txt alone does not keep the spider open
@@ -74,8 +76,8 @@ class _Admitting(_Base):
         finally:
             self.total_concurrency -= waiting
 
-    async def _enqueue_request(self, request: Request) -> Any:
-        return await self._rfc9309.steps.enqueue(request, super()._enqueue_request)
+    def _enqueue_request(self, request: Request) -> Any:
+        return self._rfc9309.steps.enqueue(request, super()._enqueue_request)
 
 
 class _Active(set[Request]):

@@ -22,6 +22,7 @@ class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
         yield_to_subclass(crawler.settings, "DOWNLOADER_MIDDLEWARES", type(self))
         self._crawl = crawl_of(crawler)
+        self._download_of = self._crawl.downloads.get
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -33,11 +34,12 @@ class RobotsMiddleware(_Middleware):
 
     async def process_request(self, request: Request) -> Request | Response | None:
         crawl = self._crawl
-        if download := crawl.steps.downloads.get(request):
+        if download := self._download_of(request):
             if is_robots_txt(request.url) and not download.hop:
                 return await crawl.responses.robots_txt(download)
             return await crawl.steps.first_look(download)
         # The project's downloader has passed on a request of its own. The last check paces it.
+        crawl.ensure_downloader()
         if outgoing := crawl.steps.describe(request):
             verdict = await crawl.admission.decide(outgoing, Waiter(crawl.lifecycle))
             if verdict.error and crawl.admission.enforcing:
@@ -49,7 +51,7 @@ class RefusalMiddleware(_Middleware):
     """Keeps a 429 from RetryMiddleware, and a forbidden or reserved page from its callback."""
 
     async def process_response(self, request: Request, response: Response) -> Any:
-        download = self._crawl.steps.downloads.get(request)
+        download = self._download_of(request)
         return await self._crawl.responses.check(download, response) if download else response
 
 
@@ -63,10 +65,10 @@ class ResponseMiddleware(_Middleware):
         super().__init__(crawler)
 
     def process_response(self, request: Request, response: Response) -> Response:
-        if download := self._crawl.steps.downloads.get(request):
+        if download := self._download_of(request):
             self._crawl.responses.received(download, response)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
-        if download := self._crawl.steps.downloads.get(request):
+        if download := self._download_of(request):
             self._crawl.responses.raised(download, exception)

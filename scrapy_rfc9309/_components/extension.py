@@ -67,7 +67,7 @@ class ThrottleExtension:
 
     def _opened(self) -> None:
         crawl = self._crawl
-        if not hasattr(crawl, "steps"):  # a test that sends the signal has built no downloader
+        if not crawl.has_downloader:  # a test has sent the signal by hand
             return
         try:
             crawl.identity.read_spider()  # `scrapy shell` makes its spider only now
@@ -107,7 +107,7 @@ class ThrottleExtension:
     async def _closed(self, reason: str) -> None:
         crawl = self._crawl
         crawl.lifecycle.end()
-        if hasattr(crawl, "buckets"):
+        if crawl.has_downloader:
             crawl.buckets.close()
         if self._ticker.running:
             self._ticker.stop()
@@ -121,7 +121,7 @@ class ThrottleExtension:
 
     def _report_waits(self) -> None:
         crawl = self._crawl
-        downloads = crawl.steps.downloads
+        downloads = crawl.downloads
         suspended = crawl.concurrency.suspended.items()
         waiting = [(downloads[each], wait) for each, wait in suspended if each in downloads]
         if found := backlogs(crawl.buckets, crawl.buckets.held, waiting):

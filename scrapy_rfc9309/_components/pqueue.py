@@ -31,7 +31,9 @@ class ReadyQueue:
     ) -> None:
         self._crawler, self._root = crawler, key
         self._queue_class, self._start_queue_class = downstream_queue_cls, start_queue_cls
-        buckets = crawl_of(crawler).buckets
+        crawl = crawl_of(crawler)
+        crawl.ensure_downloader()
+        buckets = crawl.buckets
         self._queues = BucketQueues(buckets, self._open, self._discard, persistent=bool(key))
         buckets.ready_queues.append(self._queues)
         saved = startprios if isinstance(startprios, dict) else {}

@@ -47,6 +47,7 @@ class Shared(NamedTuple):
     admission: Admission
     buckets: Buckets
     concurrency: Concurrency
+    downloads: dict[Request, Download]
     events: Events
     limits: Limits
     engine_is_paused: Callable[[], bool]

@@ -112,7 +112,7 @@ class Responses:
 
     def finish(self, result: Result, download: Download) -> Result:
         request, verdict, phase = download.request, download.verdict, download.phase
-        del self._steps.downloads[request]
+        del self._shared.downloads[request]
         try:
             if download.hop:
                 if isinstance(result, Request):  # a middleware may have made it anew

@@ -65,7 +65,7 @@ class Steps:
         self._handler: Send = downloader.handlers.download_request_async
         self._fail_on_data_loss = downloader.settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS")
         self._middleware_has_fetched = False
-        self.downloads: dict[Request, Download] = {}
+        self._downloads = shared.downloads
 
     def use_renderer(self, renderer: Renderer) -> None:
         self.renderer, self._describer.rendering = renderer, True
@@ -79,10 +79,10 @@ class Steps:
         buckets, bucket = self._shared.buckets, None
         if request is buckets.dequeued:
             bucket, buckets.dequeued = buckets.enter(request), None
-        if request in self.downloads:  # the same object, downloaded twice at once
+        if request in self._downloads:  # the same object, downloaded twice at once
             request = request.copy()
         restore(request)
-        download = self.downloads[request] = Download(self._shared, request, bucket)
+        download = self._downloads[request] = Download(self._shared, request, bucket)
         return download
 
     async def first_look(self, download: Download, admit: bool = True) -> Request | None:
@@ -110,7 +110,7 @@ class Steps:
         return None
 
     async def enqueue(self, request: Request, enqueue: Send) -> Response | Request:
-        download = self.downloads.get(request)
+        download = self._downloads.get(request)
         if download is None:
             return await enqueue(request)
         if download.hop and download.hop.probe:
@@ -146,7 +146,7 @@ class Steps:
                     concurrency.leave_slot(key)
 
     async def send(self, request: Request) -> Response:
-        download = self.downloads.get(request)
+        download = self._downloads.get(request)
         if download is None or not download.unsent:
             return await self._send_unannounced(request)
         verdict = download.verdict

@@ -59,7 +59,7 @@ class Identity:
 
     def check_user_agent(self, agent: Agent, request: Request) -> None:
         """Warn if a request that is about to leave does not show the agent that it obeys."""
-        if agent and agent not in self._warned:
+        if agent and agent not in self._warned and self.named_agent(request):
             header = self.user_agent(request)
             if not any(each.lower() in header.lower() for each in agent):
                 self._warned.add(agent)

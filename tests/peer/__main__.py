@@ -48,6 +48,8 @@ def run(root, settings, tests):
         "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",
     }
     options = ["-p", "rfc9309_peer", "-n", "3", "--timeout", "60", "-m", "not requires_internet"]
+    # Scrapy's suite fails on any warning, such as one from a w3lib that is newer than the sdist.
+    options += ["-W", "ignore::DeprecationWarning"]
     output = ["-q", "--junitxml", "results.xml", "-o", "junit_family=xunit1"]
     command = [sys.executable, "-m", "pytest", *options, *output, *tests]
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
