@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-OLDEST_SCRAPY = 2.14.0
+# Every lower bound of setup.cfg, as a pin.
+FLOORS = $(shell sed -n 's/^    \([A-Za-z0-9-]*\)>=/\1==/p' setup.cfg | sort -u)
 
-.PHONY: demo demo-browser fleet test test-oldest test-firefox lint soak bench
+.PHONY: demo demo-browser fleet test test-quick test-oldest test-firefox test-peer coverage lint soak bench
 
 demo: $(VENV)/has-base
 	$(BIN)/python sample_project/demo.py
@@ -17,12 +18,22 @@ fleet: $(VENV)/has-test
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 3 $(ARGS)
 
+test-quick: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 -m unit $(ARGS)
+
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS=Scrapy==$(OLDEST_SCRAPY)
+	$(MAKE) test VENV=.venv-oldest PINS='$(FLOORS)'
 
 # Needs Mozilla's Firefox on PATH, or its path in FIREFOX. Playwright 1.66 cannot drive Firefox 157.
 test-firefox:
 	CI=1 $(MAKE) test VENV=.venv-firefox PINS='playwright==1.60.*' ARGS='-n 0 tests/firefox.py $(ARGS)'
+
+test-peer: $(VENV)/has-test
+	$(BIN)/pip install --quiet pexpect pyftpdlib pytest-rerunfailures pytest-timeout
+	$(BIN)/python -m tests.peer
+
+coverage:
+	$(MAKE) test ARGS='--cov --cov-report=term:skip-covered --cov-report=html $(ARGS)'
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -31,7 +42,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 soak: $(VENV)/has-test
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.soak $(or $(ARGS),--seeds 1-200 --jobs 6)
 
 bench: $(VENV)/has-test
 	$(BIN)/python -m benchmarks $(ARGS)
