@@ -5,33 +5,52 @@ from __future__ import annotations
 import os
 import shutil
 from argparse import Namespace
+from base64 import b64decode
 from collections.abc import Iterator
+
+from scrapy_rfc9309.testing import Reply, Site
 
 from .child import OURS, STOCK, measure
 from .crawls import Row, medians, ratio, urls
 from .server import serving
 
 _ROUNDS = 9  # a browser's times vary too much for fewer
+_ARGS = [
+    "--disable-background-networking",
+    "--disable-gpu",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+]
+_PIXEL = b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
+_IMAGE = Reply(body=_PIXEL, headers={"Content-Type": "image/gif"})
+
+
+def _compare(chromium: str, pages: list[str], rounds: int) -> str:
+    rendering = {
+        "CONCURRENT_REQUESTS": 1,
+        "DOWNLOAD_HANDLERS": {"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
+        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": chromium, "args": _ARGS},
+    }
+    arguments = {"urls": pages[1:], "warm_up": pages[:1], "meta": {"playwright": True}}
+    results = []
+    for number in range(rounds):
+        # A browser needs every core, so the two take turns, and at going first too.
+        order = -1 if number % 2 else 1
+        pair = [measure(each | rendering, **arguments) for each in (OURS, STOCK)[::order]]
+        results.append(pair[::order])
+    return ratio(*(total / len(pages[1:]) for total in medians("wall", results)))
 
 
 def browser(options: Namespace) -> Iterator[Row]:
-    work = "Rendering a page with 30 images, to ungated"
+    work, rounds = "Rendering a page with 30 images, to ungated", max(options.rounds, _ROUNDS)
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not chromium:
         yield work, "skipped: no chromium on PATH", ""
         return
-    args = ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"]
-    rendering = {
-        "CONCURRENT_REQUESTS": 1,
-        "DOWNLOAD_HANDLERS": {"http": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"},
-        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": chromium, "args": args},
-    }
     with serving(1) as port:
-        first, *rest = urls(port, 1, 21, "/gallery")
-        arguments = {"urls": rest, "warm_up": [first], "meta": {"playwright": True}}
-        # A browser needs every core, so these take turns.
-        rounds = [
-            [measure(each | rendering, **arguments) for each in (OURS, STOCK)]
-            for _ in range(max(options.rounds, _ROUNDS))
-        ]
-    yield work, ratio(*(total / len(rest) for total in medians("wall", rounds))), "<= 1.10x"
+        yield work, _compare(chromium, urls(port, 1, 21, "/gallery"), rounds), "<= 1.10x"
+    # These need Chromium's Network events too, or their refusals could go unseen.
+    with Site("", {"*": _IMAGE}, host="127.0.0.2") as images:
+        markup = "".join(f"<img src={images.url(f'/{number}')}>" for number in range(30))
+        with Site("", {"*": markup}) as site:
+            pages = [site.url(f"/{number}") for number in range(21)]
+            yield "The same, with images from another origin", _compare(chromium, pages, rounds), ""

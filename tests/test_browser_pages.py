@@ -78,6 +78,18 @@ def test_a_refusal_of_any_asset_pauses_its_origin(site):
         assert hits["/next"].time - hits["/asset"].answered >= 2, sites.index(each)
 
 
+def test_an_image_that_failed_once_is_still_heard_when_it_is_refused(site):
+    images = site("", {"/image": ["<html>hidden", refusal(1)]}, host="127.0.0.2")
+    load = "src => new Promise(done => Object.assign(new Image(), {onerror: () => done(), src}))"
+
+    async def drive(page):
+        for _ in range(3):
+            await page.evaluate(load, images.url("/image"))
+
+    render([site().url()], drive)
+    assert len(images.gaps) == 2 and images.gaps[1] >= 1
+
+
 def test_retry_after_on_the_redirect_of_an_image(site):
     shop = site("", {"/": "<img src=/hop>", "/hop": redirect("/next", **{"Retry-After": "1"})})
     render([shop.url()])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from playwright.async_api import Browser, CDPSession, Page, Response
+from playwright.async_api import Browser, CDPSession, Page, Request, Response
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
@@ -31,6 +31,7 @@ _Event = dict[str, Any]
 @dataclass(eq=False)
 class _Sent:
     id: str
+    network_id: str
     admitted: Admitted
     answered: bool = False
     #: Set once the throttle has seen the response.
@@ -46,6 +47,16 @@ class _PageSession:
         self.by_url: dict[str, list[_Sent]] = {}
         self.by_network_id: dict[str, _Sent] = {}
         self._network: asyncio.Future[Any] | None = None
+
+    def take(self, url: str) -> _Sent | None:
+        """Playwright's events name a request only by its URL."""
+        waiting = self.by_url.pop(url, None)
+        if waiting and len(waiting) > 1:
+            self.by_url[url] = waiting[1:]
+        return waiting[0] if waiting else None
+
+    def on_failure(self, request: Request) -> None:
+        self.take(request.url)
 
     async def enable_network(self) -> None:
         """Chromium hides another origin's error page from an asset's usual events (ORB).
@@ -93,6 +104,7 @@ class DevToolsGate:
         session.on("Page.frameAttached", lambda event: self._tabs.add_frame(event["frameId"], tab))
         session.on("Network.responseReceivedExtraInfo", partial(self._on_raw_response, watched))
         page.on("response", partial(self._on_asset, watched))
+        page.on("requestfailed", watched.on_failure)
         replies = await asyncio.gather(
             session.send("Target.getTargetInfo"), session.send("Page.enable")
         )
@@ -146,14 +158,15 @@ class DevToolsGate:
         if by_event and not url.startswith(f"{by_event.origin}/"):
             await by_event.enable_network()
         not_before = await self._next_hop_at(event.get("redirectedRequestId", ""))
-        sent = _Sent(event["requestId"], await self._guard.admit(url, visits, kind, not_before))
+        admitted = await self._guard.admit(url, visits, kind, not_before)
+        sent = _Sent(event["requestId"], event.get("networkId", ""), admitted)
         self._sent[sent.id] = sent
         if len(self._sent) > _SENT_REQUESTS_KEPT:
             self._sent.popitem(last=False)
         if by_event:
             by_event.by_url.setdefault(url, []).append(sent)
-            by_event.by_network_id[event.get("networkId", "")] = sent
-        return {"interceptResponse": not by_event, **_user_agent(headers, sent.admitted.user_agent)}
+            by_event.by_network_id[sent.network_id] = sent
+        return {"interceptResponse": not by_event, **_user_agent(headers, admitted.user_agent)}
 
     async def _next_hop_at(self, redirected: str) -> float:
         if (sent := self._sent.get(redirected)) is None:
@@ -182,12 +195,10 @@ class DevToolsGate:
         return not self._tabs.by_frame[event["frameId"]].visit.will_retry(status)
 
     def _on_asset(self, watched: _PageSession, response: Response) -> Awaitable[None] | None:
-        waiting = watched.by_url.get(response.url)
-        if not waiting:
+        if (sent := watched.take(response.url)) is None:
             return None
-        sent = waiting.pop(0)
-        if not waiting:
-            del watched.by_url[response.url]
+        if watched.by_network_id.get(sent.network_id) is sent:
+            del watched.by_network_id[sent.network_id]
         return self._report(sent, response.status, headers_in(response.headers))
 
     async def _on_raw_response(self, watched: _PageSession, event: _Event) -> None:

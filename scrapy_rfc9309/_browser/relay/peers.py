@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum, auto
+from itertools import chain
 
 import psutil
 
@@ -27,7 +28,8 @@ class Peers:
 
     def identify(self, source: tuple[str, int], relay: tuple[str, int]) -> Peer:
         """This reads the system's table of sockets, so call it in a thread."""
-        for process in self._candidates():
+        # The table is not a snapshot, and one reading can miss a socket while others change.
+        for process in chain(self._candidates(), self._candidates()):
             with suppress(psutil.Error):
                 sockets = process.net_connections("tcp4")
                 if any((each.laddr, each.raddr) == (source, relay) for each in sockets):

@@ -7,7 +7,7 @@ import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from ipaddress import ip_address
 
 import h11
@@ -51,7 +51,7 @@ class Connection:
     site: Channel | None = None
     #: Set if `site` is a proxy, which needs whole URLs.
     proxy_login: Fields | None = None
-    used: bool = field(default=False, init=False)
+    used: bool = False
 
 
 class Relay(ABC):
