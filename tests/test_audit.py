@@ -163,3 +163,24 @@ def test_what_a_stopped_job_keeps_is_not_lost(site, robots):
     shop = site(robots, {"*": ["ok", refusal(30)]})
     crawl(pages(shop, 20), JOBDIR="job", CLOSESPIDER_TIMEOUT=1.5, **LOG)
     assert report("audit.jsonl", "--fail-on", "lost").returncode == 0
+
+
+def test_a_real_trial_is_reported(site):
+    slow, down = site(PRIVATE + "Crawl-delay: 30\n"), site(Reply(500))
+    crawl([*pages(slow, 3), slow.url("/private"), down.url()], RFC9309_MODE="observe", **LOG)
+    (run,) = json.loads(report("audit.jsonl", "--format", "json").stdout)["runs"]
+    change = run["if_enforced"]
+    assert (change["forbidden_urls"], change["closed_origins"]) == (2, [down.url("")])
+    assert 50 < change["longer_by_seconds"] <= 60
+
+
+def test_a_real_reservation_quota_and_queue_are_reported(site):
+    used_up = Reply(headers={"RateLimit": "limit=1, remaining=0, reset=86400"})
+    shop = site("User-agent: *\nContent-Signal: /art ai-train=no\nAllow: /\n")
+    api = site("", {"/.well-known/tdmrep.json": Reply(404), "*": used_up})
+    settings = {"RFC9309_PURPOSE": ["ai-train"], "CONCURRENT_REQUESTS_PER_DOMAIN": 1, **LOG}
+    crawl([shop.url("/art"), *pages(api, 4)], JOBDIR="job", **settings)
+    done = report("audit.jsonl", "--fail-on", "lost,given-up")
+    assert done.returncode == 0 and f"3 requests, for {api.url('')}." in done.stdout
+    assert "1 reserved against ai-train by Content-Signal: /art ai-train=no" in done.stdout
+    assert "announced quota of 1 used up" in done.stdout
