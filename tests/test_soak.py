@@ -22,12 +22,12 @@ BROKEN = {
 }
 
 
-def small_plan(deadline=60):
+def small_plan(patience=60):
     shop = SitePlan(0, "www.shop.test", pages={"/p0": Page(["429 2", "ok"]), "/x1": Page()})
     pages = {f"/p{number}": Page() for number in range(4)}
     healthy = SitePlan(1, "www.healthy.test", latency=0.3, pages=pages, healthy=True)
     start = [(site.number, path) for site in (shop, healthy) for path in site.pages]
-    return Plan(Project(total=1, per_host=1), [shop, healthy], start, deadline=deadline)
+    return Plan(Project(total=1, per_host=1), [shop, healthy], start, patience=patience)
 
 
 def test_each_broken_promise_is_noticed(tmp_path):
@@ -36,7 +36,7 @@ def test_each_broken_promise_is_noticed(tmp_path):
         crawls = {
             each: pool.submit(
                 crawl,
-                small_plan(8 if each is sabotage.NeverClose else 60),
+                small_plan(4 if each is sabotage.NeverClose else 60),
                 tmp_path / getattr(each, "__name__", "sound"),
                 sabotage=each,
             )

@@ -63,7 +63,7 @@ def soak(options, seed, folder):
     drawn = [f"{k}={v}" for k, v in asdict(plan.project).items() if v != _DEFAULTS[k]]
     verdict, seconds = "FAILED" if result.offences else "ok", time.monotonic() - began
     lines = [f"seed {seed} {verdict} in {seconds:.0f} s: {' '.join(drawn)}"]
-    lines += [f"  did not repeat: {offence.text}" for offence in result.doubts[:3]]
+    lines += [f"  did not repeat: {each.text}" for each in result.doubts if not each.excused][:3]
     lines += [f"  {offence.promise}: {offence.text}" for offence in result.offences[:10]]
     if result.offences:
         lines.append(f"  repeat with: {command(options, seed)}")
@@ -75,6 +75,7 @@ def soak(options, seed, folder):
         failed=bool(result.offences),
         requests=len(result.crawl.sites.log),
         refusals=sum(entry.refused for entry in result.crawl.sites.log),
+        excused=sum(offence.excused for offence in result.doubts),
         pages=len(result.crawl.arrived),
         stock=len(result.stock.arrived),
     )
@@ -99,7 +100,8 @@ def main():
     print(
         f"{totals['failed']} of {len(running)} seeds failed, in {time.monotonic() - began:.0f} s. "
         f"The sites received {totals['requests']} requests and refused {totals['refusals']}. "
-        f"{totals['pages']} pages arrived, and {totals['stock']} on stock Scrapy."
+        f"{totals['pages']} pages arrived, and {totals['stock']} on stock Scrapy. "
+        f"Waits for a CPU excused {totals['excused']} offences of timing."
     )
     return bool(totals["failed"])
 

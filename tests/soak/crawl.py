@@ -6,12 +6,14 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from threading import Lock
+from threading import Lock, Semaphore
 
 from ..browsing import HANDLER, launch_options
 from ..support import need
 from . import worker
+from .differences import chain_from
 from .draw import MAX_PAUSE, MAX_REFUSALS, TIMEOUT
+from .load import Load
 from .sites import Sites
 
 _HANDLERS = {
@@ -27,6 +29,7 @@ _MIDDLEWARES = {
 }
 # Importing costs more than a small crawl does, so workers are forked from a process that has.
 _PROCESSES, _STARTING = multiprocessing.get_context("forkserver"), Lock()
+_BROWSERS = Semaphore(2)
 _PROCESSES.set_forkserver_preload([f"{__package__}.preload"])
 
 
@@ -55,6 +58,8 @@ class Crawl:
     #: The requests that a persistent queue held at the end.
     queued: list = field(default_factory=list)
     audit: list = field(default_factory=list)
+    load: Load = field(default_factory=Load)
+    redis_pids: list = field(default_factory=list)
 
     @property
     def endings(self):
@@ -75,9 +80,11 @@ def crawl(plan, folder, stock=False, sabotage=None):
     project = plan.project
     folder.mkdir(parents=True)
     with ExitStack() as stack:
+        if project.handler == "chromium":
+            stack.enter_context(_BROWSERS)
         result = Crawl(stack.enter_context(Sites(plan)))
         if "redis" in (project.scheduler, not stock and project.store):
-            stack.enter_context(_redis(folder))
+            result.redis_pids.append(stack.enter_context(_redis(folder)))
         workers = range(1 if stock else project.workers)
 
         def job(number, run):
@@ -91,18 +98,18 @@ def crawl(plan, folder, stock=False, sabotage=None):
             return job
 
         for run, stop in enumerate([None] if stock else [*plan.stops, None]):
-            result.runs += _run([job(number, run) for number in workers], result.sites, stop)
+            result.runs += _run([job(number, run) for number in workers], result, stop)
             if any(each.hung for each in result.runs):
                 break
         if project.persistent and not stock and _some_left(result):
-            result.queued = _drain(result.sites, folder, workers)
+            result.queued = _drain(result, folder, workers)
     result.audit = _lines(folder / "audit.jsonl")
     (folder / "sites.log").write_text("".join(_site_log(result.sites)))
     return result
 
 
-def _run(jobs, sites, stop=None):
-    folder, deadline = jobs[0]["folder"], time.monotonic() + sites.plan.deadline
+def _run(jobs, result, stop=None):
+    sites, folder, began = result.sites, jobs[0]["folder"], time.monotonic()
     processes = [_PROCESSES.Process(target=worker.work, args=(job,)) for job in jobs]
     before, stop_at = len(sites.log), None
     with _STARTING:  # starting a process polls the others, which is not thread-safe
@@ -113,8 +120,14 @@ def _run(jobs, sites, stop=None):
         with _STARTING:
             return [process.is_alive() for process in processes]
 
-    while any(hung := alive()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    def overdue():
+        """The sites have heard nothing for long, or the crawl goes round in circles."""
+        now, patience = time.monotonic(), sites.plan.patience
+        latest = max([began, *(entry.hit.time for entry in sites.log[-1:])])
+        return now - latest > patience or now - began > 8 * patience + len(sites.plan.start) / 5
+
+    while any(hung := alive()) and not overdue():
+        result.load.sleep(0.1, [process.pid for process in processes] + result.redis_pids)
         if stop and len(sites.log) - before >= stop[0]:
             stop_at, stop = time.monotonic() + stop[1], None
         if stop_at and stop_at <= time.monotonic():
@@ -136,14 +149,15 @@ def _some_left(result):
     return any(run.reason != "finished" for run in last) or result.requested - ended
 
 
-def _drain(sites, folder, workers):
+def _drain(result, folder, workers):
     """Stock Scrapy reads the queue, as it must be able to."""
+    sites = result.sites
     shared = sites.plan.project.scheduler == "redis"
     jobs = [_job(sites, folder, number, "-drain") for number in ([0] if shared else workers)]
     for job in jobs:
         job["start"] = []
         job["settings"] |= {"DOWNLOADER_MIDDLEWARES": {worker.Drain: 1}, "DOWNLOAD_HANDLERS": {}}
-    return [line["key"] for run in _run(jobs, sites) for line in run.endings]
+    return [line["key"] for run in _run(jobs, result) for line in run.endings]
 
 
 def _pages(sites):
@@ -153,7 +167,11 @@ def _pages(sites):
             old = "/old" if project.middleware == "rewrite" and page.marked else ""
             mark = "playwright" if project.handler == "chromium" else "marked"
             url = sites.url((site.number, old + path))
-            pages[site.number, path] = url, {mark: page.marked}, page.links
+            meta = {mark: page.marked}
+            hops = chain_from(sites.plan, (site.number, path))
+            if any("silent" in sites.plan.page(hop).answers for hop in hops):
+                meta["download_timeout"] = TIMEOUT  # elsewhere, a busy machine would trip it
+            pages[site.number, path] = url, meta, page.links
     return pages
 
 
@@ -167,7 +185,7 @@ def _job(sites, folder, number, run):
         "CONCURRENT_REQUESTS": project.total,
         "CONCURRENT_REQUESTS_PER_DOMAIN": project.per_host,
         "DOWNLOAD_DELAY": project.delay,
-        "DOWNLOAD_TIMEOUT": TIMEOUT,
+        "DOWNLOAD_TIMEOUT": 30,
         "DOWNLOADER_MIDDLEWARES": {},
         "LOG_FORMAT": "%(asctime)s.%(msecs)03d [%(name)s] %(levelname)s: %(message)s",
         "REMOTE_CONTROL_ENABLED": False,
@@ -186,7 +204,7 @@ def _job(sites, folder, number, run):
     if project.queue == "plain":
         settings["SCHEDULER_PRIORITY_QUEUE"] = "scrapy.pqueues.ScrapyPriorityQueue"
     if project.handler in _HANDLERS:
-        settings["DOWNLOAD_HANDLERS"] = dict.fromkeys(("http", "https"), _HANDLERS[project.handler])
+        settings["DOWNLOAD_HANDLERS"] = {"http": _HANDLERS[project.handler]}
     if project.handler == "chromium":
         rules = "" if project.proxy else "MAP *.test 127.0.0.1, "
         proxy = {"proxy": {"server": settings["SOAK_PROXY"]}} if project.proxy else {}
@@ -242,7 +260,7 @@ def _redis(folder):
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert any("ready to accept" in line.lower() for line in server.stdout)
-            yield
+            yield server.pid
         finally:
             server.kill()
 

@@ -81,7 +81,8 @@ class Plan:
     start: list
     #: For each stop, the requests that the sites receive first, and the seconds after those.
     stops: list = field(default_factory=list)
-    deadline: float = 150
+    #: Seconds without a request after which the crawl counts as hung.
+    patience: float = MAX_PAUSE
 
     def page(self, key):
         return self.sites[key[0]].pages[key[1]]
@@ -112,7 +113,7 @@ def draw(seed, origins=None, pages=None, **fixed):
         start += [(sites[-1].number, path) for path in pages]
     most = len(start) // (project.stops + 1)
     stops = [(chance.randint(1, most), chance.choice([0, 0.3])) for _ in range(project.stops)]
-    return Plan(project, sites, start, stops, 150 + len(start) / 5)
+    return Plan(project, sites, start, stops)
 
 
 def _project(chance, fixed):

@@ -22,6 +22,8 @@ class Offence(NamedTuple):
     text: str
     #: A busy machine could have caused it, so it counts only if it repeats.
     timing: bool = False
+    #: The processes waited for a CPU for long enough to have caused it.
+    excused: bool = False
 
 
 def judge(crawl, stock):
@@ -79,7 +81,8 @@ def _pauses(crawl):
                 again = entry.key == asked.key and entry.is_page and asked.refused
                 if (0 if again else SLACK) < after < asked.wait - 0.01:
                     text = f"{entry} came {after:.2f} s after {asked} asked for {asked.wait:.1f} s"
-                    yield Offence("early", text, not again)
+                    late = crawl.load.between(asked.hit.time, entry.hit.time)
+                    yield Offence("early", text, not again, not again and after < SLACK + late)
     for asked in (entry for entry in log if entry.answer == "redirect 1"):
         for entry in log:
             after = entry.hit.time - asked.hit.answered
@@ -96,13 +99,17 @@ def _delays(crawl):
             repeated = earlier.path == later.path and earlier.answer == "reset"
             gap = later.hit.time - earlier.hit.time
             if gap < later.site.crawl_delay - SLACK and not repeated:
-                yield Offence("early", f"{later} came {gap:.2f} s into a Crawl-delay", True)
+                late = crawl.load.between(later.hit.time - later.site.crawl_delay, later.hit.time)
+                excused = gap + late >= later.site.crawl_delay - SLACK
+                yield Offence(
+                    "early", f"{later} came {gap:.2f} s into a Crawl-delay", True, excused
+                )
 
 
 def _ends(crawl):
     for run in crawl.runs:
         if run.hung:
-            yield Offence("ends", f"{run.name} had not ended at the deadline")
+            yield Offence("ends", f"{run.name} did not end")
         elif run.reason is None:
             yield Offence("ends", f"{run.name} died: {run.log.strip().splitlines()[-1:]}")
 
@@ -142,7 +149,8 @@ def _others_wait(crawl):
             silence = entry.hit.time - busy_until
             if silence > SILENCE and healthy and entry.hit.time <= healthy[-1]:
                 text = f"a healthy site waited while nothing was sent for {silence:.1f} s"
-                yield Offence("others wait", text, True)
+                late = crawl.load.between(busy_until, entry.hit.time)
+                yield Offence("others wait", text, True, silence - late < SILENCE)
             busy_until = max(busy_until, entry.hit.answered or float("inf"))
 
 

@@ -14,7 +14,7 @@ class Trial(NamedTuple):
     crawl: Crawl
     stock: Crawl
     offences: list
-    #: Offences of timing that did not repeat.
+    #: Offences of timing that the load explains, or that did not repeat.
     doubts: list
 
 
@@ -27,6 +27,8 @@ def trial(plan, folder, sabotage=None):
         for attempt in range(_TRIES):
             ours = crawl(plan, folder / f"try{attempt}", sabotage=sabotage)
             offences = judge(ours, stock := running.result())
+            doubts += [offence for offence in offences if offence.excused]
+            offences = [offence for offence in offences if not offence.excused]
             if not all(offence.timing for offence in offences):
                 return Trial(ours, stock, offences, doubts)
             promises = {offence.promise for offence in offences}

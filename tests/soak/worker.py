@@ -57,7 +57,13 @@ class Spider(scrapy.Spider):
     def from_crawler(cls, crawler, **arguments):
         spider = super().from_crawler(crawler, **arguments)
         crawler.signals.connect(spider.opened, signals.spider_opened)
+        crawler.signals.connect(spider.sign, signals.request_reached_downloader)
         return spider
+
+    def sign(self, request):
+        """A queued request keeps the User-Agent, with its comment, of whoever tried it first."""
+        product = request.headers["User-Agent"].decode().partition(" ")[0]
+        request.headers["User-Agent"] = f"{product} {self.settings['USER_AGENT'].partition(' ')[2]}"
 
     def opened(self):
         self.watch = create_looping_call(self.stop_if_asked)
@@ -90,9 +96,8 @@ class Fetch(Middleware):
     def process_request(self, request):
         proxy = request.meta.get("proxy")
         server = urlsplit(proxy or request.url)
-        client = http.client.HTTPConnection(
-            server.netloc, timeout=self.settings["DOWNLOAD_TIMEOUT"]
-        )
+        timeout = request.meta.get("download_timeout", self.settings["DOWNLOAD_TIMEOUT"])
+        client = http.client.HTTPConnection(server.netloc, timeout=timeout)
         try:
             headers = {"User-Agent": self.settings["USER_AGENT"]}
             client.request("GET", request.url if proxy else server.path, headers=headers)
