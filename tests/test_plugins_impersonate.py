@@ -94,6 +94,12 @@ def test_the_status_decides_when_the_body_is_cut_short(site, status):
     assert sorted(outcome.fetched) == (urls if status == 404 else urls[:1])
 
 
+def test_an_endless_file_is_read_to_the_limit(site):
+    shop = site(Reply(body=PRIVATE, fault="endless"))
+    outcome = crawl([shop.url(), shop.url("/private")], meta=CHROME, **CURL)
+    assert served(shop) == ["/"] and outcome.stats["impersonate/response_bytes"] < 100e6
+
+
 def test_what_cannot_succeed_fails_at_once(site):
     causes = {
         "the connection was refused": (f"http://127.0.0.1:{free_port()}/", CHROME),

@@ -66,6 +66,15 @@ def test_a_site_without_rules_costs_no_more_proxies_than_in_scrapy(site, proxy, 
     assert len(shop.robots_hits) <= tries and outcome.stats["proxies/dead"] <= tries
 
 
+@pytest.mark.parametrize("mode", ["enforce", "observe"])
+def test_a_broken_robots_txt_does_not_empty_the_pool(site, proxy, mode):
+    shop, live = site(Reply(500)), [proxy() for _ in range(12)]
+    settings = pool(*live, RFC9309_MODE=mode, RFC9309_UNREACHABLE_WAIT=0, ROBOTSTXT_OBEY=True)
+    stock = crawl([shop.url()], ADDONS={}, RETRY_TIMES=1, **settings)
+    ours = crawl([shop.url()], RETRY_TIMES=1, **settings)
+    assert ours.stats["proxies/dead"] <= stock.stats["proxies/dead"] < len(live)
+
+
 def test_answers_that_scrapy_never_asks_for_are_no_bans(site, proxy, tmp_path):
     def robots(hit):
         return Reply(304) if "if-none-match" in hit.headers else Reply(200, PRIVATE, {"ETag": "1"})

@@ -157,6 +157,12 @@ def test_what_the_service_rejects_fails_at_once_with_its_reason(site, api, zyte,
     assert f"Zyte API answered {status} ({kind})" in str(outcome.errors[shop.url()])
 
 
+def test_a_file_that_the_plugin_drops_for_its_size_fails_at_once(site, zyte):
+    shop = site("#" * 2000)
+    outcome = crawl([shop.url()], DOWNLOAD_MAXSIZE=1000, RETRY_TIMES=0, **zyte)
+    assert "DOWNLOAD_MAXSIZE" in str(outcome.errors[shop.url()]) and len(shop.hits) == 1
+
+
 def test_a_ban_on_robots_txt_is_tried_again(site, api, zyte):
     shop, bans = site(PRIVATE), [problem(520, "/download/temporary-error")]
     api.routes["/extract"] = lambda hit: bans.pop() if bans else services.zyte_api(hit)

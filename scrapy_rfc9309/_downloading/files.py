@@ -13,9 +13,8 @@ from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 
 from .._core.origins import origin_of
-from .._robots.errors import response_in
 from .._robots.hop import HOP, Hop
-from .._robots.plugins import withhold_splash_login
+from .._robots.plugins import limit_curl, response_in, withhold_splash_login
 from .._runtime import internals
 from .._runtime.lifecycle import Halted
 from .._runtime.patches import DownloadStopper
@@ -23,6 +22,7 @@ from .._settings import Config
 from ..exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable
 
 _COMPRESSION_OVERHEAD = 65536
+_CURL_MARGIN = 32 << 20  # it reads nothing of a file whose Content-Length is over its limit
 _OURS = (Halted, OriginPaused, RobotsDisallowed, RobotsUnreachable)
 
 
@@ -40,7 +40,9 @@ class FileDownloader:
         self.own_slot = not config.enforcing
 
     async def download(self, hop: Hop) -> Response:
+        hop.trial = not self._config.enforcing
         request = hop.request(self._settings, self._config.fetch_meta, self.copy_proxy)
+        limit_curl(request, self._config.max_size + _CURL_MARGIN)
         withhold_splash_login(hop.page.source, request, self._crawler.spider)
         if self.own_slot:
             self._move_to_own_slot(hop, request)

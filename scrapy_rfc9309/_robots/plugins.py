@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 #: scrapy-rotating-proxies sets this on a request whose proxy it has picked, and may yet ban.
@@ -18,6 +19,7 @@ WITHOUT_ZYTE = {_ZYTE_MANUAL: False, _ZYTE_AUTOMAP: False, "zyte_api_session_ena
 _ZYTE_ROUTING = ("geolocation", "ipType", "tags")
 _ZYTE_LOGIN = ("customHttpRequestHeaders", "requestCookies")
 
+_CURLE_PARTIAL_FILE, _CURLE_FILESIZE_EXCEEDED = 18, 63
 # For each of scrapy-impersonate's meta keys, the names that describe the connection, and those
 # that may hold a login. The rest, such as `params` and `json`, describe the page.
 _CURL = {
@@ -44,6 +46,22 @@ def curl_meta(source: Request, login: bool) -> dict[str, Any]:
                 if wanted.search(str(getattr(option, "name", option)))
             }
     return meta
+
+
+def limit_curl(request: Request, size: int) -> None:
+    """libcurl sends no `bytes_received`, and scrapy-impersonate ignores `download_maxsize`."""
+    options = request.meta.get("impersonate_curl_options", {})
+    request.meta["impersonate_curl_options"] = {"MAXFILESIZE_LARGE": size, **options}
+
+
+def response_in(error: Exception, url: str) -> Response | None:
+    """Return what had arrived when libcurl failed, if that is enough to go by."""
+    partial: Any = getattr(error, "response", None)
+    code, status = getattr(error, "code", None), getattr(partial, "status_code", 0)
+    if not status or code not in (_CURLE_FILESIZE_EXCEEDED, _CURLE_PARTIAL_FILE):
+        return None
+    headers = partial.headers.multi_items()
+    return Response(url, status=status, headers=headers, body=partial.content, flags=["dataloss"])
 
 
 def zyte_meta(source: Request, settings: BaseSettings, login: bool) -> dict[str, Any]:
