@@ -121,7 +121,7 @@ def test_a_middleware_that_picks_slots_gets_each_ones_concurrency(site):
 
 def test_an_engine_that_was_built_by_hand_is_gated(site):
     shop = site(PRIVATE, {"*": [refusal(0.5), "ok"]})
-    crawler = Crawler(Probe, SETTINGS)
+    crawler = Crawler(Probe, SETTINGS | {"CLOSESPIDER_TIMEOUT": 0})
     crawler._apply_settings()
     crawler.spider = crawler._create_spider()
 
@@ -141,7 +141,7 @@ def test_an_engine_that_was_built_by_hand_is_gated(site):
 
 
 def test_scrapys_own_downloader_built_by_hand_is_gated(site):
-    shop, crawler = site(PRIVATE), Crawler(Probe, SETTINGS)
+    shop, crawler = site(PRIVATE), Crawler(Probe, SETTINGS | {"CLOSESPIDER_TIMEOUT": 0})
     crawler._apply_settings()
     crawler.spider = crawler._create_spider()
     downloader = Downloader(crawler)

@@ -70,7 +70,7 @@ def test_pages_statuses_and_outcomes():
 
 def test_what_is_accounted_for_is_not_lost():
     log = Log()
-    for kind in ("requeue", "dropped", "give_up"):
+    for kind in ("dropped", "give_up"):
         log.get(f"/{kind}", None).write(kind, f"/{kind}")
     log.decide("/waited").decide("/waited", "disallowed").get("/logo", None, subresource=True)
     log.get("/tracker", 403, subresource=True).get("/next-run", None).close()

@@ -171,6 +171,13 @@ def test_a_user_agent_that_a_middleware_sets_picks_the_group(site, position):
     assert [hit.path for hit in shop.pages] == ["/public"] * 2
 
 
+def test_a_middleware_that_fetches_sends_nothing_in_a_pause_from_an_earlier_run(site):
+    shop = site("", {"*": refusal(86400)})
+    for _ in range(2):
+        crawl([shop.url()], RFC9309_STORE="sqlite:///store.db", **at(600, Fetching))
+    assert len(shop.hits) == 2
+
+
 def test_each_request_obeys_the_group_of_the_agent_that_it_is_sent_as(site):
     shop = site(GROUPS)
 

@@ -55,7 +55,7 @@ class Origin:
             self._add_decision(record, run)
         elif kind == "response" and record.get("via") in ("http", "browser"):
             self._add_response(record)
-        elif kind in ("dropped", "requeue"):
+        elif kind == "dropped":
             self._note(record, 0)
         elif kind == "give_up":
             self.given_up += 1

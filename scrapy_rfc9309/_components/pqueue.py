@@ -40,7 +40,7 @@ class ReadyQueue:
         for name, priorities in saved.items():
             if name.startswith(KEY_PREFIX):
                 self._queues.add(buckets.bucket(name), self._open(name, priorities))
-        self._queues.length = sum(map(len, self._queues.queues.values()))
+        self._queues.pending = sum(map(len, self._queues.queues.values()))
         for name, priorities in saved.items():
             if not name.startswith(KEY_PREFIX):
                 self._take_over(name, self._open(name, priorities))
@@ -67,7 +67,7 @@ class ReadyQueue:
 
     def __len__(self) -> int:
         """Requests that wait for a later run do not count, so that this one can close."""
-        return self._queues.pending()
+        return self._queues.pending
 
     def _open(self, name: str, priorities: Iterable[int] = ()) -> ScrapyPriorityQueue:
         path = f"{self._root}/{queue_directory(name)}" if self._root and name else self._root

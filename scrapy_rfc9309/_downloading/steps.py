@@ -190,14 +190,8 @@ class Steps:
         download.first_agent = outgoing.agent
         agents = self._agents.expected(outgoing.origin, outgoing.agent)
         if agents is None and self._admission.enforcing and not download.hop:
-            probe = Hop(
-                outgoing.origin + ROBOTS_PATH, outgoing, ROBOTS_PATH, Progress(), probe=True
-            )
-            with suppress(Exception):
-                await self._files.download(probe)
+            await self._probe(verdict, download)
             agents = self._agents.expected(outgoing.origin, outgoing.agent)
-            if agents is None:
-                self._agents.note(outgoing.origin, outgoing.agent, outgoing.agent)
         verdicts = []
         for agent in agents or [outgoing.agent]:
             if agent != outgoing.agent:
@@ -209,6 +203,17 @@ class Steps:
             if verdicts[-1].error is None:
                 return verdicts[-1]
         return verdicts[0]
+
+    async def _probe(self, verdict: Verdict, download: Download) -> None:
+        """robots.txt came from the store. Pass a request for it through the middlewares anyway."""
+        page, admission = verdict.request, self._admission
+        if not self._cache_answers(page.source):  # a middleware may send it, so a pause holds
+            admission.cancel(await admission.acquire(verdict._replace(spacing=None), download))
+        with suppress(Exception):
+            hop = Hop(page.origin + ROBOTS_PATH, page, ROBOTS_PATH, Progress(), probe=True)
+            await self._files.download(hop)
+        if self._agents.expected(page.origin, page.agent) is None:
+            self._agents.note(page.origin, page.agent, page.agent)
 
     async def _look_again(self, download: Download) -> None:
         request, earlier = download.request, download.verdict

@@ -8,7 +8,7 @@ time while they have to wait. So the rest of a waiting origin's requests stay in
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -169,12 +169,13 @@ class Buckets:
             bucket.limit = max(own.get("concurrency", self._concurrency), 1)
 
     def hold(self, group: Group, wait: Wait, postponed: bool = False) -> None:
-        if group.hold:
-            group.hold.timer.cancel()
+        self._end_hold(group)
         timer = self._clock.call_at(wait.until, partial(self._release, group))
         group.hold = Hold(wait, timer, postponed)
         self.held.add(group)
-        (self.postponed.add if postponed else self.postponed.discard)(group)
+        if postponed:
+            self.postponed.add(group)
+            self._count_postponed(group, 1)
 
     def changed(self, bucket: Bucket) -> None:
         group = bucket.group
@@ -215,12 +216,24 @@ class Buckets:
 
     def _release(self, group: Group) -> None:
         if group.hold:
-            group.hold.timer.cancel()
-            group.hold = None
-            self.held.discard(group)
-            self.postponed.discard(group)
+            self._end_hold(group)
             self._unblock(group)
             self._drop_if_unused(group)
+
+    def _end_hold(self, group: Group) -> None:
+        if group.hold:
+            group.hold.timer.cancel()
+            if group.hold.postponed:
+                self.postponed.remove(group)
+                self._count_postponed(group, -1)
+            group.hold = None
+            self.held.remove(group)
+
+    def _count_postponed(self, group: Group, sign: int) -> None:
+        for bucket in group.buckets:
+            for home in bucket.homes:
+                if home.persistent:
+                    home.pending -= sign * len(home.queues[bucket])
 
     def _drop_if_unused(self, group: Group) -> None:
         # A held group stays, for the request that is on its way back to the scheduler.
@@ -247,8 +260,8 @@ class BucketQueues(Generic[_Q]):
         self._buckets, self._open, self._close = buckets, open_queue, close_queue
         self.persistent = persistent
         self.queues: dict[Bucket, _Q] = {}
-        #: The requests pushed and not popped, plus those of queues that were added.
-        self.length = 0
+        #: The requests that this run is to send. Only right if no other process shares the queues.
+        self.pending = 0
         self._ready: dict[int, OrderedDict[Bucket, None]] = {}  # by the number active
         self._filed: dict[Bucket, int] = {}
 
@@ -269,7 +282,7 @@ class BucketQueues(Generic[_Q]):
                 self.remove(bucket)
                 self._buckets.changed(bucket)
             raise
-        self.length += 1
+        self.pending += not (self._buckets.postponed and self.is_postponed(bucket))
 
     def next_bucket(self) -> Bucket | None:
         while self._ready:
@@ -287,7 +300,7 @@ class BucketQueues(Generic[_Q]):
             if not queue:
                 self.remove(bucket)
             if request is not None:
-                self.length -= 1
+                self.pending -= 1
                 self._buckets.note_popped(request, bucket)
                 return request
             self._buckets.changed(bucket)
@@ -298,16 +311,9 @@ class BucketQueues(Generic[_Q]):
         bucket.homes = tuple(home for home in bucket.homes if home is not self)
         self.refile(bucket)
 
-    def postponed(self) -> Iterable[Bucket]:
-        """Return the buckets that wait for a later run."""
-        groups = self._buckets.postponed if self.persistent else ()
-        return [each for group in groups for each in group.buckets if each in self.queues]
-
-    def pending(self) -> int:
-        """Return the number of requests that this run is to send."""
-        if not self._buckets.postponed:
-            return self.length
-        return self.length - sum(len(self.queues[each]) for each in self.postponed())
+    def is_postponed(self, bucket: Bucket) -> bool:
+        """Whether its requests wait for a later run."""
+        return self.persistent and bucket.group in self._buckets.postponed
 
     def refile(self, bucket: Bucket) -> bool:
         """File a bucket by its present state. Return whether it has just become ready."""

@@ -62,8 +62,7 @@ class OverflowQueues:
         return None
 
     def has_pending_requests(self) -> bool:
-        queues = self._aside.queues
-        return bool(queues) and len(queues) > len(list(self._aside.postponed()))
+        return not all(map(self._aside.is_postponed, self._aside.queues))
 
     def is_stuck(self) -> bool:
         """Whether requests are queued, and none of them can be handed out now."""
@@ -73,10 +72,9 @@ class OverflowQueues:
 
     def is_full(self) -> bool:
         """Whether so many are stuck that it is better not to ask the spider for more."""
-        queues = self._buckets.ready_queues
-        if queues and sum([each.length for each in queues]) < self._limits.backlog:
+        if self._buckets.ready_queues and self._queued() < self._limits.backlog:
             return False
-        return (not queues or self._queued() >= self._limits.backlog) and self.is_stuck()
+        return self.is_stuck()
 
     def give_back(self) -> None:
         """Return everything to the scheduler, which is about to close."""
@@ -85,15 +83,13 @@ class OverflowQueues:
                 self._scheduler.enqueue_request(past_filters(request))
 
     def _queued(self) -> int:
-        return sum(map(BucketQueues.pending, self._buckets.ready_queues))
+        return sum([each.pending for each in self._buckets.ready_queues])
 
     def _is_persistent(self) -> bool:
         return getattr(self._scheduler, "dqs", None) is not None
 
     def _has_room(self) -> bool:
-        return self._aside.length < self._limits.overflow or (
-            self._aside.pending() < self._limits.overflow
-        )
+        return self._aside.pending < self._limits.overflow
 
     def _open(self, key: str) -> Any:
         return _MemoryQueue()

@@ -72,8 +72,7 @@ class RedisOverflowQueues(OverflowQueues):
 
     def next_request(self, take: Take) -> Request | None:
         request = super().next_request(partial(self._take, take))
-        waiting = self._active or self.has_pending_requests()
-        if request is None and waiting and self._may_feed and not self._downloading():
+        if request is None and self._may_feed and not self._downloading() and self._has_work():
             self._feed()
         return request
 
@@ -89,13 +88,16 @@ class RedisOverflowQueues(OverflowQueues):
     def _take(self, take: Take) -> Request | None:
         """With SCHEDULER_IDLE_BEFORE_CLOSE, a pop from an empty queue blocks the process."""
         scheduler = self._scheduler
-        if not scheduler.idle_before_close or not (self._active or self.has_pending_requests()):
+        if not scheduler.idle_before_close or not self._has_work():
             return take()
         seconds, scheduler.idle_before_close = scheduler.idle_before_close, 0
         try:
             return take()
         finally:
             scheduler.idle_before_close = seconds
+
+    def _has_work(self) -> bool:
+        return bool(self._active) or self.has_pending_requests()
 
     def _feed(self) -> None:
         """A RedisSpider reads start URLs only when idle, which a waiting origin would prevent.
