@@ -22,7 +22,7 @@ test-quick: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -m unit $(ARGS)
 
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS='$(FLOORS)'
+	$(MAKE) test VENV=.venv-oldest PINS='$(FLOORS) scrapy-splash'
 
 # Needs Mozilla's Firefox on PATH, or its path in FIREFOX. Playwright 1.66 cannot drive Firefox 157.
 test-firefox:

@@ -9,6 +9,8 @@ from scrapy import Request
 
 from scrapy_rfc9309._core.targets import carries
 
+from .support import crawl, free_port
+
 API = "https://api.example/v1"
 WAYS = {
     "query": lambda url: (f"{API}?{urlencode({'key': 'k', 'url': url})}", b""),
@@ -37,3 +39,15 @@ def test_the_page_is_found_as_the_spider_spelt_it_and_as_scrapy_does(way):
             sent = Request(api_url).url, [body.decode("latin-1")]
             assert carries(*sent, page), spelling
             assert not carries(*sent, "https://shop.example/other")
+
+
+def test_an_api_that_is_down_is_not_taken_for_the_site(site):
+    shop, api = site(), f"http://127.0.0.1:{free_port()}/?url="
+
+    class ThroughApi:
+        def process_request(self, request):
+            if not request.url.startswith(api):
+                return request.replace(url=api + quote(request.url, safe=""))
+
+    outcome = crawl([shop.url()], DOWNLOADER_MIDDLEWARES={ThroughApi: 350}, RETRY_TIMES=0)
+    assert "at the scraping API, the connection was refused" in str(outcome.errors[shop.url()])

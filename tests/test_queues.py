@@ -62,6 +62,16 @@ def test_a_job_that_resumes_too_soon_sends_nothing_and_keeps_all(site):
     assert len(shop.pages) == 1 and outcome.stats["scheduler/dequeued"] == 1
 
 
+@pytest.mark.parametrize("job", [None, "job"])
+def test_a_pause_that_holds_back_robots_txt_is_a_pause_and_no_outage(site, job):
+    paused, sibling = site("", {"*": refusal(86400)}), site()
+    settings = {"RFC9309_SCOPE": "host", "RFC9309_STORE": "sqlite:///store.db"}
+    crawl([paused.url()], **settings)
+    outcome = crawl(pages(sibling, 3), JOBDIR=job, **settings)
+    assert outcome.stats["finish_reason"] == "origin_paused" and not sibling.hits
+    assert outcome.error_types() == ([] if job else [OriginPaused] * 3)
+
+
 def test_a_job_keeps_what_an_outage_outlasts(site, persistent):
     shop = site([Reply(503), ""])
     first = crawl(pages(shop, 10), **persistent, **SHORT)

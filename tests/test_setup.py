@@ -72,7 +72,7 @@ def test_a_partial_set_up_names_the_add_on(site, settings):
 
 
 def test_the_users_position_is_kept_and_works(site):
-    shop = site("User-agent: ExampleBot\nDisallow: /private", {"*": [refusal(0)] * 3 + ["ok"]})
+    shop = site("User-agent: ExampleBot\nDisallow: /private", {"*": [refusal(0.1)] * 3 + ["ok"]})
     placed = {
         "scrapy_rfc9309.RobotsMiddleware": 10,
         "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": 20,

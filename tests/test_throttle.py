@@ -150,7 +150,7 @@ def test_a_site_that_only_refuses_ends_the_crawl(site):
 
 
 def test_a_page_that_is_always_refused_fails_alone(site):
-    shop = site("", {"/page/0": refusal(0)})
+    shop = site("", {"/page/0": refusal(0.1)})
     outcome = crawl(pages(shop, 5), RFC9309_MAX_REFUSALS=3, CONCURRENT_REQUESTS_PER_DOMAIN=1)
     assert [hit.path for hit in shop.pages].count("/page/0") == 4 and len(outcome.fetched) == 4
     assert "RFC9309_MAX_REFUSALS" in outcome.errors[shop.url("/page/0")].cause
@@ -197,7 +197,7 @@ OWN_PARTS = [
 @pytest.mark.parametrize("settings", OWN_PARTS)
 def test_handing_back_leaves_the_filters_on(site, settings):
     outside = site()
-    shop = site("", {"*": [refusal(0), refusal(0), redirect(outside.url())]}, host="127.0.0.2")
+    shop = site("", {"*": [refusal(0.1), refusal(0.1), redirect(outside.url())]}, host="127.0.0.2")
     crawl([shop.url()], attributes={"allowed_domains": ["127.0.0.2"]}, **settings)
     assert len(shop.pages) == 3 and not outside.hits
 

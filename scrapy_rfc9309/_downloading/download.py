@@ -244,7 +244,7 @@ class Download(Waiter):
 
     def postpone(self, wait: Wait) -> None:
         if self.hop:
-            self.hop.paused_for = wait.until - self.lifecycle.clock.now()
+            self.hop.too_long = wait
         elif self.bucket and self._shared.buckets.persistent and not self._cannot_be_kept:
             self._shared.buckets.hold(self._group(), wait, postponed=True)
             raise Requeue

@@ -137,7 +137,10 @@ class RedisOverflowQueues(OverflowQueues):
     def _move_some(self, key: str) -> bool:
         """Take and then add, so that no other worker gets a request twice."""
         last, taking = _MOVED_AT_ONCE - 1, self._redis.pipeline()
-        if self._redis.type(key) in (b"zset", "zset"):
+        kind = self._redis.type(key)
+        if kind in (b"none", "none"):  # whoever fills it from now on also gives it back
+            return False
+        if kind in (b"zset", "zset"):
             taking.zrange(key, 0, last, withscores=True).zremrangebyrank(key, 0, last)
             if taken := taking.execute()[0]:
                 self._redis.zadd(self._main.key, dict(taken))
