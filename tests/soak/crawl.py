@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from threading import Lock, Semaphore
 
+from redis import Redis
+
 from ..browsing import HANDLER, launch_options
 from ..support import need
 from . import worker
@@ -85,6 +87,9 @@ def crawl(plan, folder, stock=False, sabotage=None):
         result = Crawl(stack.enter_context(Sites(plan)))
         if "redis" in (project.scheduler, not stock and project.store):
             result.redis_pids.append(stack.enter_context(_redis(folder)))
+        if project.spider == "redis":
+            with Redis(unix_socket_path=f"{folder}/redis.sock") as redis:
+                redis.rpush("start", *map(json.dumps, plan.start))
         workers = range(1 if stock else project.workers)
 
         def job(number, run):
@@ -201,6 +206,7 @@ def _job(sites, folder, number, run):
         settings["SCHEDULER"] = "scrapy_redis.scheduler.Scheduler"
         settings["DUPEFILTER_CLASS"] = "scrapy_redis.dupefilter.RFPDupeFilter"
         settings |= {"SCHEDULER_PERSIST": True, "REDIS_URL": f"unix://{folder}/redis.sock"}
+        settings |= {"MAX_IDLE_TIME_BEFORE_CLOSE": 1, "REDIS_START_URLS_KEY": "start"}
     if project.queue == "plain":
         settings["SCHEDULER_PRIORITY_QUEUE"] = "scrapy.pqueues.ScrapyPriorityQueue"
     if project.handler in _HANDLERS:
@@ -228,6 +234,7 @@ def _job(sites, folder, number, run):
         "pages": _pages(sites),
         "proxy": project.proxy,
         "settings": settings,
+        "spider": project.spider,
         "start": sites.plan.start,
     }
 

@@ -15,6 +15,8 @@ UNTIDY_REFUSALS = ["403 1", "429 1s", "429 0", "429 1 cut", "429 1 unix", "429 1
 @dataclass
 class Project:
     scheduler: str = "memory"
+    #: "redis" takes its start URLs from Redis. "inline" downloads links in its callback.
+    spider: str = "plain"
     queue: str = "default"
     store: str = "default"
     handler: str = "twisted"
@@ -93,7 +95,7 @@ def draw(seed, origins=None, pages=None, **fixed):
     chance = Random(seed)
     if origins:
         broad = {"scheduler": "jobdir", "workers": 1, "stops": 3, "total": 32, "middleware": "none"}
-        fixed = broad | {"handler": "twisted", "autothrottle": False} | fixed
+        fixed = broad | {"handler": "twisted", "autothrottle": False, "spider": "plain"} | fixed
     project = _project(chance, fixed)
     sites = []
     for number in range(origins or chance.randint(2, 4)):
@@ -136,6 +138,7 @@ def _project(chance, fixed):
         stops=pick([0, 0, 1, 2]),
         total=pick([1, 2, 4, 16]),
         per_host=pick([1, 2, 8]),
+        spider=pick(["plain", "plain", "redis", "redis", "inline"]),
     )
     project = replace(project, **fixed)
     if project.handler == "aiohttp" and not find_spec("scrapy.core.downloader.handlers._aiohttp"):
@@ -144,7 +147,9 @@ def _project(chance, fixed):
         project.reactor, project.workers = "asyncio", 1
         if project.middleware in ("fetch", "fetch-some", "api"):
             project.middleware = "none"
-    if not project.persistent:  # there is nothing to resume
+    if project.spider == "redis" and project.scheduler != "redis":
+        project.spider = "plain"
+    if not project.persistent or project.spider == "inline":  # a stop would lose requests
         project.stops = 0
     return project
 
@@ -193,7 +198,7 @@ def _page(chance, project, sites, site, trouble, depth=0):
     if (kind := chance.random()) < 0.15:
         page.answers[-1] = pick(["redirect", "redirect", "redirect 1"])
         page.target = _page(chance, project, sites, pick([site, pick(sites)]), trouble, 2)
-    elif kind < 0.3:
+    elif kind < (0.7 if project.spider == "inline" else 0.3):
         page.links = [_page(chance, project, sites, pick(sites), trouble, depth + 1)]
     elif project.handler == "chromium":
         for letter in "px":

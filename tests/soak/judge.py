@@ -83,7 +83,8 @@ def _pauses(crawl):
                     text = f"{entry} came {after:.2f} s after {asked} asked for {asked.wait:.1f} s"
                     late = crawl.load.between(asked.hit.time, entry.hit.time)
                     yield Offence("early", text, not again, not again and after < SLACK + late)
-    for asked in (entry for entry in log if entry.answer == "redirect 1"):
+    # Beside a quota that remains, Retry-After only says when that resets.
+    for asked in (e for e in log if e.answer == "redirect 1" and not e.quota_left):
         for entry in log:
             after = entry.hit.time - asked.hit.answered
             if entry.key == plan.page(asked.key).target and 0 < after < 0.99:
@@ -123,8 +124,11 @@ def _concurrency(crawl):
     targets = {page.target for site in plan.sites for page in site.pages.values()}
     by_middleware = project.middleware == "fetch-some"
     in_slots = [] if by_middleware else [entry for entry in pages if entry.key not in targets]
+    # And these ignore CONCURRENT_REQUESTS.
+    inline = project.spider == "inline"
+    scheduled = [entry for entry in pages if not inline or entry.key in plan.start]
     for name, most, groups in (
-        ("in all", project.total, _grouped(pages, lambda entry: entry.sender)),
+        ("in all", project.total, _grouped(scheduled, lambda entry: entry.sender)),
         ("at a host", project.per_host, _grouped(in_slots, lambda e: (e.sender, e.site.host))),
     ):
         for entries in groups:

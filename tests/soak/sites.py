@@ -33,6 +33,7 @@ class Entry:
     answer: str = ""
     #: Seconds for which the answer asks the crawler to stay away.
     wait: float = 0
+    quota_left: int | None = None
     #: For robots.txt: the first letters of the paths that it forbids.
     forbids: str | None = None
 
@@ -46,7 +47,7 @@ class Entry:
 
     @property
     def refused(self):
-        return self.hit.status == 429 or (self.hit.status in (403, 503) and " " in self.answer)
+        return self.hit.status == 429 or (self.hit.status in (403, 503) and self.wait > 0)
 
     def __str__(self):
         return f"site {self.site.number} {self.path}"
@@ -138,10 +139,12 @@ class Sites:
         else:
             reply = self._trouble(entry, answer)
         reply.delay = reply.delay or site.latency
-        if quota and not reply.fault and answer != "silent":
+        # Beside a quota, the Retry-After of another status may be a limiter's routine one.
+        if quota and not reply.fault and (reply.status == 429 or not entry.wait):
             reply.headers = {**reply.headers, **quota}
-            if left <= 0:
-                entry.wait = max(entry.wait, reset - reply.delay)
+            entry.quota_left = max(left, 0)
+            if left <= 0 and not entry.wait:  # Retry-After goes before the reset
+                entry.wait = reset - reply.delay
         return reply
 
     def _count(self, site):

@@ -12,10 +12,12 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import scrapy
+import scrapy_redis.spiders
 from scrapy import signals
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
 from scrapy.settings import Settings
+from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.asyncio import create_looping_call, is_asyncio_available
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.threads import deferToThread
@@ -40,10 +42,12 @@ class Spider(scrapy.Spider):
         yield from map(self.request, self.job["pages"][key][2])
 
     def failed(self, failure):
-        error = failure.value
+        self.note_error(failure.request, failure.value)
+
+    def note_error(self, request, error):
         self.note(
             "error",
-            key=failure.request.meta["key"],
+            key=request.meta["key"],
             error=type(error).__name__,
             cause=getattr(error, "cause", None),
             text=str(error),
@@ -81,6 +85,34 @@ class Spider(scrapy.Spider):
         self.note("closed", reason=reason)
 
 
+class InlineSpider(Spider):
+    """Its links skip the scheduler, as a media pipeline's requests do."""
+
+    async def parse(self, response):
+        for request in super().parse(response):
+            try:
+                linked = await self.crawler.engine.download_async(request)
+                if linked.status != 200:
+                    raise HttpError(linked)
+            except Exception as error:
+                self.note_error(request, error)
+            else:
+                linked.request = request
+                await self.parse(linked)
+
+
+class RedisSpider(Spider, scrapy_redis.spiders.RedisSpider):
+    async def start(self):
+        for request in self.next_requests():
+            yield request
+
+    def make_request_from_data(self, data):
+        return self.request(tuple(json.loads(data)))
+
+
+SPIDERS = {"plain": Spider, "inline": InlineSpider, "redis": RedisSpider}
+
+
 class Middleware:
     def __init__(self, crawler):
         self.settings = crawler.settings
@@ -102,7 +134,8 @@ class Fetch(Middleware):
             headers = {"User-Agent": self.settings["USER_AGENT"]}
             client.request("GET", request.url if proxy else server.path, headers=headers)
             reply = client.getresponse()
-            return HtmlResponse(request.url, reply.status, reply.getheaders(), reply.read())
+            body = reply.read() if reply.status == 200 else b""
+            return HtmlResponse(request.url, reply.status, reply.getheaders(), body)
         except http.client.HTTPException as error:
             raise OSError(repr(error)) from None
         finally:
@@ -185,4 +218,4 @@ def work(job):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
     resolve_to_loopback(direct=not job["proxy"])
-    crawl_to_end(Settings(job["settings"]), Spider, {"job": job})
+    crawl_to_end(Settings(job["settings"]), SPIDERS[job["spider"]], {"job": job})
