@@ -35,7 +35,7 @@ def read_options():
     parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
     add = parser.add_argument
     add("--seeds", "--seed", type=seeds, default="1", help="such as 7, or 1-200, or 3,8-9")
-    add("--jobs", type=int, default=4, help="seeds at a time; most of a seed is sleep")
+    add("--jobs", type=int, default=4, help="seeds at a time, besides one with a browser")
     add("--origins", type=int, help="a broad crawl of so many origins, stopped three times")
     add("--pages", type=int, help="start URLs for each origin")
     add("--set", type=choice, action="append", default=[], help="fix a choice, as in workers=1")
@@ -55,10 +55,9 @@ def command(options, seed):
     return shlex.join(map(str, words))
 
 
-def soak(options, seed, folder):
+def soak(options, seed, plan, folder):
     """Return the lines to print, and the figures to add up."""
     began = time.monotonic()
-    plan = draw(seed, options.origins, options.pages, **dict(options.set))
     result = trial(plan, folder)
     drawn = [f"{k}={v}" for k, v in asdict(plan.project).items() if v != _DEFAULTS[k]]
     verdict, seconds = "FAILED" if result.offences else "ok", time.monotonic() - began
@@ -86,15 +85,19 @@ def main():
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
     folder = Path(tempfile.mkdtemp(prefix="soak-"))
-    pool = ThreadPoolExecutor(options.jobs)
+    others, browsers, running = ThreadPoolExecutor(options.jobs), ThreadPoolExecutor(1), []
     try:
-        running = [pool.submit(soak, options, n, folder / str(n)) for n in options.seeds]
+        for seed in options.seeds:
+            plan = draw(seed, options.origins, options.pages, **dict(options.set))
+            pool = browsers if plan.project.handler == "chromium" else others
+            running.append(pool.submit(soak, options, seed, plan, folder / str(seed)))
         for done in as_completed(running):
             lines, figures = done.result()
             print("\n".join(lines), flush=True)
             totals += figures
     finally:
-        pool.shutdown(cancel_futures=True)
+        for pool in (others, browsers):
+            pool.shutdown(wait=False, cancel_futures=True)
     if not any(folder.iterdir()):
         folder.rmdir()
     print(

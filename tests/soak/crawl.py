@@ -6,7 +6,7 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from threading import Lock, Semaphore
+from threading import Lock
 
 from redis import Redis
 
@@ -31,7 +31,6 @@ _MIDDLEWARES = {
 }
 # Importing costs more than a small crawl does, so workers are forked from a process that has.
 _PROCESSES, _STARTING = multiprocessing.get_context("forkserver"), Lock()
-_BROWSERS = Semaphore(2)
 _PROCESSES.set_forkserver_preload([f"{__package__}.preload"])
 
 
@@ -82,8 +81,6 @@ def crawl(plan, folder, stock=False, sabotage=None):
     project = plan.project
     folder.mkdir(parents=True)
     with ExitStack() as stack:
-        if project.handler == "chromium":
-            stack.enter_context(_BROWSERS)
         result = Crawl(stack.enter_context(Sites(plan)))
         if "redis" in (project.scheduler, not stock and project.store):
             result.redis_pids.append(stack.enter_context(_redis(folder)))

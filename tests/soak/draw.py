@@ -98,19 +98,20 @@ def draw(seed, origins=None, pages=None, **fixed):
         fixed = broad | {"handler": "twisted", "autothrottle": False, "spider": "plain"} | fixed
     project = _project(chance, fixed)
     sites = []
-    for number in range(origins or chance.randint(2, 4)):
+    rendering = project.handler == "chromium"  # which costs far more a page
+    for number in range(origins or chance.randint(2, 2 if rendering else 4)):
         domain = number // 2 if origins else chance.randrange(2)
         host = f"{chance.choice(['www', 'www', 'img'])}.shop{domain}.test"
         sites.append(_site(chance, project, SitePlan(number, host)))
     start = []
     for site in sites:
         trouble = chance.choice([0, 0.15, 0.4])
-        for _ in range(pages or chance.randint(3, 4 if project.handler == "chromium" else 7)):
+        for _ in range(pages or chance.randint(3, 3 if rendering else 7)):
             start.append(_page(chance, project, sites, site, trouble))
     if chance.random() < 0.5:
         chance.shuffle(start)
     if chance.random() < 0.85:
-        pages = {f"/p{number}": Page() for number in range(4)}
+        pages = {f"/p{number}": Page(marked=not rendering) for number in range(4)}
         sites.append(SitePlan(len(sites), "www.healthy.test", pages=pages, healthy=True))
         start += [(sites[-1].number, path) for path in pages]
     most = len(start) // (project.stops + 1)

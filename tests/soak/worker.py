@@ -103,8 +103,9 @@ class InlineSpider(Spider):
 
 class RedisSpider(Spider, scrapy_redis.spiders.RedisSpider):
     async def start(self):
-        for request in self.next_requests():
-            yield request
+        """It reads Redis when idle. A batch that was half read here would be lost at a stop."""
+        return
+        yield
 
     def make_request_from_data(self, data):
         return self.request(tuple(json.loads(data)))
