@@ -62,11 +62,12 @@ def soak(options, seed, plan, folder):
     drawn = [f"{k}={v}" for k, v in asdict(plan.project).items() if v != _DEFAULTS[k]]
     verdict, seconds = "FAILED" if result.offences else "ok", time.monotonic() - began
     lines = [f"seed {seed} {verdict} in {seconds:.0f} s: {' '.join(drawn)}"]
-    lines += [f"  did not repeat: {each.text}" for each in result.doubts if not each.excused][:3]
+    doubts = [offence for offence in result.doubts if not offence.excused]
+    lines += [f"  did not repeat: {offence.text}" for offence in doubts[:3]]
     lines += [f"  {offence.promise}: {offence.text}" for offence in result.offences[:10]]
     if result.offences:
         lines.append(f"  repeat with: {command(options, seed)}")
-    if result.offences or options.keep:
+    if result.offences or doubts or options.keep:
         lines.append(f"  logs: {folder}")
     else:
         shutil.rmtree(folder)

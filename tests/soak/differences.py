@@ -35,9 +35,9 @@ def refused_too_often(sites, key):
     return sum(entry.refused for entry in sites.log if entry.key in chain) > MAX_REFUSALS
 
 
-#: With the errors that may then reach the errback, and the first cell of the row.
+#: With the errors that may then reach the errback, and words that the row has.
 DIFFERENCES = {
-    rules_forbid_it: (["RobotsDisallowed"], "robots.txt"),
+    rules_forbid_it: (["RobotsDisallowed"], "Some pass unchecked"),
     robots_txt_is_unreachable: (["RobotsUnreachable"], "robots.txt answers 5xx or times out"),
     site_reserves_it: (["UsageReserved"], "RFC9309_PURPOSE"),
     pause_is_too_long: (["OriginPaused", "RobotsUnreachable"], "RFC9309_MAX_PAUSE"),

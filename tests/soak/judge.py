@@ -6,12 +6,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .differences import chain_from, explanation, reserved_beforehand, reserves_itself
-from .sites import TDMREP
+from .sites import ROBOTS, TDMREP
 
 #: Seconds that may lie between the crawler's last check and the site's time stamp.
 SLACK = 0.3
 #: Seconds without any request that show a crawl to be waiting.
 SILENCE = 1.5
+_ROBOTS_HOLD = 2  # a failing robots.txt keeps its place for so long: see docs/limits.md
 _OUR_ERRORS = ("RobotsDisallowed", "RobotsUnreachable", "OriginPaused", "UsageReserved")
 # scrapy-playwright logs a traceback for this without the add-on too.
 _BROWSER_SAW_A_RESET = re.compile(r"\[scrapy-playwright].*ERR_(EMPTY_RESPONSE|CONNECTION_RESET)")
@@ -156,6 +157,8 @@ def _others_wait(crawl):
                 late = crawl.load.between(busy_until, entry.hit.time)
                 yield Offence("others wait", text, True, silence - late < SILENCE)
             busy_until = max(busy_until, entry.hit.answered or float("inf"))
+            if entry.path == ROBOTS and entry.forbids is None:
+                busy_until = max(busy_until, entry.hit.answered + _ROBOTS_HOLD)
 
 
 def _invisible(crawl):

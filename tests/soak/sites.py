@@ -144,7 +144,7 @@ class Sites:
             reply.headers = {**reply.headers, **quota}
             entry.quota_left = max(left, 0)
             if left <= 0 and not entry.wait:  # Retry-After goes before the reset
-                entry.wait = reset - reply.delay
+                entry.wait = min(reset - reply.delay, 1 if answer == "redirect 1" else reset)
         return reply
 
     def _count(self, site):
