@@ -75,6 +75,21 @@ def test_a_quota_in_the_http_cache_is_old_news(site):
     assert len(outcome.fetched) == 3
 
 
+def test_workers_share_a_quota(site, worker, shared_store):
+    shop = site("", {"*": quota(30, 1, delay=0.05)})
+    urls = pages(shop, 100)
+    for each in [worker(urls[n::3], RFC9309_STORE=shared_store) for n in range(3)]:
+        each.wait()
+    assert len(served(shop)) == len(shop.pages) == 100
+
+
+def test_a_worker_that_joins_late_keeps_to_what_remains(site, worker, shared_store):
+    shop = site("", {"*": quota(5, 600, delay=0.05)})
+    worker(pages(shop, 2), RFC9309_STORE=shared_store).wait()
+    late = worker(pages(shop, 10), RFC9309_STORE=shared_store, RFC9309_MAX_PAUSE=60).wait()
+    assert len(late["fetched"]) == 3 and len(shop.pages) == 5
+
+
 @pytest.mark.parametrize(
     "reply",
     [

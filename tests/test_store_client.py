@@ -63,8 +63,8 @@ def test_the_memory_store_never_suspends():
         client.publish(PaceUpdate(ORIGIN, 5, CAUSE))
         assert await client.find_paces(ORIGIN) == [PaceUpdate(ORIGIN, 5, CAUSE)]
         assert [await client.take_turn("clock", 2, ticket) for ticket in (1, 1, 2)] == [0, 0, 2]
-        client.set_quota("api", 5, 60)
-        assert await client.take_quota("api") is None
+        client.save_quotas("api", [("day", 5, 60)])
+        assert await client.start_request("api", ["day"]) == [None, None]
         await client.close()
 
     with pytest.raises(StopIteration):
@@ -90,13 +90,15 @@ async def test_turns_and_quotas_are_shared(shared_store):
         assert await one.take_turn("clock", 100, 1) == await one.take_turn("clock", 100, 1) == 0
         assert await other.take_turn("clock", 100, 1) > 90
         one.return_turn("clock", 1)
-        one.set_quota("api", 2, 100)
-        assert await one.take_quota("unknown") is None
+        one.save_quotas("api", [("day", 2, 100), ("hour", 9, 100)])
+        assert await one.start_request("api", ["unknown"]) == [None, None]
         assert await other.take_turn("clock", 100, 1) == 0
         other.restart_turn("clock", 500)
-        taken = [await each.take_quota("api") for each in (other, one, other, one)]
+        assert await other.start_request("api", ["day", "hour"]) == [1, 2, 9]
+        other.end_request("api", sent=True)
+        assert await other.start_request("api", []) == [1]
+        assert [update.policy for update in await other.find_paces("api")] == ["day"]
         assert await one.take_turn("clock", 100, 2) > 400
-    assert [count for count, _ in taken] == [2, 1, 0, 0] and 90 < taken[-1][1] <= 100.01
 
 
 @on_loop

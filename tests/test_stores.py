@@ -121,7 +121,7 @@ def test_news_arrives_once(shared_store):
 def test_damaged_values_count_as_absent(value):
     schema, entry = StoreSchema("worker"), (value, 100)
     assert schema.read_look_up([None, entry, entry]) == StoredFile()
-    assert schema.read_pace("http://h", [None, entry]).rate is None
+    assert schema.read_pace("http://h", [None, entry, entry]).rate is None
     assert schema.read_news(value) is None
 
 

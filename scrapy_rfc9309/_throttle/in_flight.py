@@ -46,13 +46,40 @@ class InFlight:
         scope.answered = scope.answered or Event()
         return Wait(Reason.TURN, QUOTA_IN_FLIGHT, until, scope.answered)
 
+    async def reserve_in_store(self, scope: Scope) -> int | None:
+        """Return a serial for `start` or `end`, or None if other workers have what is left."""
+        assert scope.pace.quotas
+        allowances = scope.pace.quotas.allowances(self._now())
+        flying, *stored = await self._store.start_request(scope.name, list(allowances))
+        self._in_store.add(serial := next(self._serials))
+        pairs = zip(allowances.values(), stored, strict=True)
+        if (flying or 0) < min(own if shared is None else shared for own, shared in pairs):
+            scope.ask_store_at = -inf
+            return serial
+        self.end(scope, serial)
+        scope.ask_store_at = self._now() + _ASK_STORE_AFTER
+        return None
+
     def start(self, scope: Scope, now: float, serial: int | None = None) -> int:
         serial = serial or next(self._serials)
         scope.flying[serial] = now
         return serial
 
+    def share(self, scope: Scope, now: float) -> None:
+        """Tell the other workers what a response stated. This comes before its `end`."""
+        if not (self._store.connected and scope.pace.quotas):
+            return
+        for serial in scope.flying.keys() - self._in_store:  # left before the quota was known
+            self._in_store.add(serial)
+            self._store.count_request(scope.name)
+        if stated := scope.pace.quotas.stated(now):
+            self._store.save_quotas(scope.name, stated)
+
     def end(self, scope: Scope, serial: int) -> None:
         sent = scope.flying.pop(serial, None) is not None
+        if serial in self._in_store:
+            self._in_store.remove(serial)
+            self._store.end_request(scope.name, sent)
         if sent and scope.answered:
             event, scope.answered = scope.answered, None
             event.set()
