@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from statistics import median
@@ -51,16 +52,19 @@ def limit_req(program: str, status: int, rate: int = 20, pages: int = 1200) -> R
 
 def bad_urls(rounds: int, pages: int = 1000) -> Row:
     def seconds(settings: dict[str, object]) -> float:
-        with Site("", {f"/{n}": Reply(429) for n in range(10, pages, 20)}) as site:
-            urls = [site.url(f"/{n}") for n in range(pages)]
-            with tempfile.TemporaryDirectory() as folder:
-                crawl = launch(
-                    settings | {"CLOSESPIDER_PAGECOUNT": pages * 19 // 20}, folder, urls=urls
-                )
-                crawl.communicate()
-        served = [hit.time for hit in site.pages if hit.status == 200]
-        if len(served) != pages * 0.95:
-            raise RuntimeError("the crawl did not fetch every healthy page")
+        routes = {f"/{n}": Reply(429) for n in range(10, pages, 20)}
+        healthy = pages - len(routes)
+        served: list[float] = []
+        with Site("", {**routes}) as site, tempfile.TemporaryDirectory() as folder:
+            crawl = launch(settings, folder, urls=[site.url(f"/{n}") for n in range(pages)])
+            while len(served) < healthy:
+                ended = crawl.poll() is not None
+                time.sleep(0.2)
+                served = [hit.time for hit in site.pages if hit.status == 200]
+                if ended and len(served) < healthy:
+                    raise RuntimeError("the crawl did not fetch every healthy page")
+            crawl.kill()  # it would go on retrying the others for minutes
+            crawl.communicate()
         return served[-1] - served[0]
 
     ours, stock = (median(seconds({**each}) for _ in range(rounds)) for each in (OURS, STOCK))

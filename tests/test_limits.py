@@ -13,12 +13,13 @@ from scrapy_rfc9309._core.overrides import read_overrides
 from scrapy_rfc9309._core.scopes import scope_of
 from scrapy_rfc9309.testing import Reply
 
+from .browsing import render
 from .support import IN_FLIGHT, assert_quiet, crawl, need, pages, refusal, served
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 
 
-def quota(size, seconds, delay=0):
+def quota(size, seconds, delay=0, body="ok"):
     window = {"ends": 0, "left": 0}
 
     def answer(hit):
@@ -26,7 +27,7 @@ def quota(size, seconds, delay=0):
             window.update(ends=hit.time + seconds, left=size)
         window["left"] -= 1
         header = f'"a";r={max(window["left"], 0)};t={math.ceil(window["ends"] - hit.time)}'
-        return Reply(200 if window["left"] >= 0 else 429, "ok", {"RateLimit": header}, delay)
+        return Reply(200 if window["left"] >= 0 else 429, body, {"RateLimit": header}, delay)
 
     return answer
 
@@ -73,6 +74,13 @@ def test_a_quota_in_the_http_cache_is_old_news(site):
     crawl([shop.url()], **settings)
     outcome = crawl([shop.url(), *pages(shop, 2)], **settings)
     assert len(outcome.fetched) == 3
+
+
+def test_a_rendered_pages_images_keep_to_the_quota(site):
+    shop = site("", {"*": quota(5, 1, 0.05, "".join(f"<img src=/{n}>" for n in range(12)))})
+    assert render([shop.url()]).fetched
+    assert {f"/{n}" for n in range(12)} <= set(served(shop))
+    assert len(served(shop)) == len(shop.pages)
 
 
 def test_workers_share_a_quota(site, worker, shared_store):

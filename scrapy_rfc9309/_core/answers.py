@@ -48,10 +48,11 @@ def read_answer(
         quotas, used = [], []
     reset = max(used, default=0.0)
     if status == 403:
-        refusal = bool(used) or (asked is not None and not echo)
+        refusal = bool(used) or bool(asked and not echo)
     else:
         refusal = status == 429 or (status == 503 and bool(reset or (asked and not echo)))
-    if asked and used and abs(asked - reset) > _ROUNDING:  # the draft lets Retry-After win
+    # The draft lets Retry-After win.
+    if asked and used and (not reset or abs(asked - reset) > _ROUNDING):
         quotas = [each if each.remaining else each._replace(reset=asked) for each in quotas]
         reset = asked
     if not refusal:
