@@ -10,6 +10,8 @@ from scrapy_rfc9309._core.answers import read_answer
 from scrapy_rfc9309._core.quota_headers import read_quotas
 from scrapy_rfc9309._core.retry_after import LONGEST_WAIT, retry_after
 
+pytestmark = pytest.mark.unit
+
 NOW = 1_800_000_000  # Fri, 15 Jan 2027 08:00:00 GMT
 DATE = "Sun, 06 Nov 1994 08:49:30 GMT"
 

@@ -20,6 +20,8 @@ from benchmarks.limiters import (
 from scrapy_rfc9309._core.answers import SERVED, read_answer
 from scrapy_rfc9309._core.pace import Pace, Sent
 
+pytestmark = pytest.mark.unit
+
 OK = 200, {}
 
 
