@@ -69,6 +69,15 @@ def test_another_workers_pauses_do_not_add_up(between):
     assert not pace.too_long(4 + between, max_pause=5)
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_what_left_before_another_workers_cut_does_not_cut_again(status):
+    pace = Pace()
+    pace.adopt(1, 10, math.inf, 1)
+    pace.answered(1, Sent(0.9), SERVED)
+    pace.answered(1.1, Sent(0.9), read_answer(status, {}, 0))
+    assert pace.finder.rate == 10
+
+
 @pytest.mark.parametrize(("status", "wait"), [(429, None), (429, 1), (503, None)])
 @pytest.mark.parametrize("limiter", LIMITERS)
 def test_the_rate_settles_just_under_a_steady_limit(limiter, status, wait):

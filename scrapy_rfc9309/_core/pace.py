@@ -72,6 +72,7 @@ class Pace:
         "_episode_at",
         "_finder_before",
         "_first_backoff",
+        "_heard_at",
         "_next_at",
         "_paused_at",
         "_run",
@@ -93,6 +94,7 @@ class Pace:
         self.failures: Failures | None = None
         self._next_at = -inf  # by `interval`
         self._served_at = -inf
+        self._heard_at = -inf  # of another worker's rate, which earlier requests say nothing about
         self._paused_at = -inf
         self._blocked = 0.0  # seconds of pause before `_paused_at`, with nothing served since
         self._episode_at = -inf  # requests that left before this say nothing new
@@ -129,6 +131,11 @@ class Pace:
     def postpone(self, until: float) -> None:
         self._next_at = max(self._next_at, until)
 
+    def adopt(self, now: float, rate: float, ceiling: float, pause: float) -> None:
+        """Take the rate that another worker has learned."""
+        self.finder.adopt(rate, ceiling, pause)
+        self._heard_at = now
+
     def pause(self, now: float, seconds: float, cause: str) -> bool:
         """Pause for a reason from elsewhere, such as another worker. Nothing shortens a pause."""
         # Unless we were refused a moment ago too, the site may have served others meanwhile.
@@ -162,7 +169,8 @@ class Pace:
         first_try = not (sent.refusals or sent.retried)
         unwarned = sent.at < failures.first_at
         failures.failed(now, sent.at, status, first_try, self._served_at > -inf)
-        if status == 503 and failures.blame_rate(now, sent.at, first_try, self.finder):
+        news = status == 503 and sent.at > self._heard_at
+        if news and failures.blame_rate(now, sent.at, first_try, self.finder):
             self.postpone(now + 2 / self.finder.rate)
         if failures.delay:
             self.postpone(now + failures.delay)
@@ -221,7 +229,7 @@ class Pace:
         doublings = self._streak - (3 if answer.wait else 1)
         backoff = min(self._first_backoff * 2.0 ** min(doublings, 20), longest)
         seconds = max(answer.wait, backoff if doublings >= 0 else _SHORTEST_PAUSE)
-        if not (bad_url or answer.quota_used):
+        if not (bad_url or answer.quota_used) and sent.at > self._heard_at:
             self._finder_before = self._finder_before or copy(self.finder)
             self.finder.refused(now, seconds)
         self._pause(now, seconds, answer.cause, self._streak > 1)

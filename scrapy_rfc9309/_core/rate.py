@@ -69,7 +69,8 @@ class RateFinder:
         elapsed = min(max(now - self._grown_at, 0), 1 + 1 / self.rate)
         self._grown_at = now
         if self.ceiling == inf:
-            self.rate *= 2 ** min(elapsed / max(1, self.pause / 5), _SEARCH_STEP)
+            step = 3 * _SEARCH_STEP if self.shared else _SEARCH_STEP  # we see few of the responses
+            self.rate *= 2 ** min(elapsed / max(1, self.pause / 5), step)
         else:
             self._creep(elapsed)
         if self.rate > FASTEST:
