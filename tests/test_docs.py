@@ -14,7 +14,7 @@ import pytest
 from .browsing import ARGS
 from .support import ROOT, need
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 RULES = "User-agent: *\nDisallow: /cart\nSitemap: /sitemap.xml\n"
 
 

@@ -132,7 +132,8 @@ def test_a_crawl_that_hangs_fails_with_its_log_and_leaves_no_process(site, worke
     assert hanging.process.poll() is not None
 
 
-def test_it_installs_from_a_git_url_and_runs_outside_the_checkout(site, tmp_path):
+@pytest.mark.parametrize("form", ["git", "wheel"])
+def test_it_installs_and_runs_the_demo_outside_the_checkout(site, tmp_path, form):
     source = tmp_path / "source"
     source.mkdir()
     shutil.copytree(ROOT / "scrapy_rfc9309", source / "scrapy_rfc9309")
@@ -141,13 +142,19 @@ def test_it_installs_from_a_git_url_and_runs_outside_the_checkout(site, tmp_path
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for step in (["init"], ["add", "."], [*author, "commit", "-m", "test"]):
         subprocess.run(["git", *step], cwd=source, check=True, capture_output=True)
-    # pip builds a wheel and installs that. The dependencies are borrowed from this environment.
-    venv.create("env")
+    pip, target = [sys.executable, "-m", "pip"], f"git+{source.as_uri()}"
+    if form == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", source], check=True, capture_output=True)
+        (target,) = Path().glob("*.whl")
+    venv.create("env")  # the dependencies are borrowed from this environment
     python = Path("env/bin/python").absolute()
-    install = ["--python", python, "install", "--no-deps", f"git+{source.as_uri()}"]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True, capture_output=True)
+    install = [*pip, "--python", python, "install", "--no-deps", target]
+    subprocess.run(install, check=True, capture_output=True)
     (installed,) = Path("env").glob("lib/*/site-packages")
     (installed / "borrowed.pth").write_text(str(Path(find_spec("scrapy").origin).parent.parent))
     check = [python, "-m", "scrapy", "robots", "check", site(PRIVATE).url("/private")]
     assert subprocess.run(check, capture_output=True).returncode == 3
     assert (installed / "scrapy_rfc9309" / "py.typed").exists()
+    shutil.copytree(ROOT / "sample_project", "sample")
+    demo = subprocess.run([python, "sample/demo.py", "news"], capture_output=True, text=True)
+    assert demo.returncode == 0 and "PASSED" in demo.stdout, demo.stderr
