@@ -3,7 +3,7 @@
 import argparse
 import resource
 
-from . import crawls, fleet, limiters, memory, parsing, rendering
+from . import crawls, fleet, limiters, limits, memory, parsing, rendering
 
 GROUPS = {
     "parsing": parsing.parsing,
@@ -14,6 +14,8 @@ GROUPS = {
     "stores": fleet.stores,
     "browser": rendering.browser,
     "limit": fleet.limit,
+    "limits": limits.limits,
+    "distant": fleet.distant,
 }
 
 

@@ -88,6 +88,7 @@ def test_quotas(headers, quotas):
         (429, {}, True, 0),
         (429, {"retry-after": "0"} | trio("0", "30"), True, 30),
         (429, {"retry-after": "5"} | trio("0", "3600"), True, 5),  # the draft: Retry-After wins
+        (503, {"retry-after": "2"} | trio("5", "2"), True, 2),
         (429, {"retry-after": "29"} | trio("0", "30"), True, 30),  # rounded down by Flask-Limiter
         (503, {"retry-after": "3"}, True, 3),
         (503, {"retry-after": "0"}, False, 0),

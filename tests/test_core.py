@@ -13,6 +13,8 @@ from scrapy_rfc9309._core.status import FetchError, RobotsFile
 
 from .support import CLOSED
 
+pytestmark = pytest.mark.unit
+
 DAY = 86400
 
 

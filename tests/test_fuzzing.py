@@ -6,6 +6,7 @@ import json
 import zlib
 from math import inf
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,6 +31,8 @@ from scrapy_rfc9309._core.usage import (
 )
 
 from .strategies import examples, soup
+
+pytestmark = pytest.mark.unit
 
 ODD = [*"*$/?%#:.- \t\x001é\xa0\ufeff\ud800", "%2F", "%a", "/..", "9" * 400]
 PATHS = soup(*ODD, "a", longest=8)

@@ -190,6 +190,14 @@ def test_a_scope_shares_a_pause_but_not_a_crawl_delay(site):
     assert not [each for each in after if IN_FLIGHT < each < 1]
 
 
+def test_origins_with_and_without_a_delay_take_turns_on_a_stored_rate(site):
+    refusing = site("", {"*": [refusal(1), "ok"]})
+    delayed = site("User-agent: *\nCrawl-delay: 0.05")
+    urls = pages(refusing, 3) + pages(delayed, 3)
+    settings = {"RFC9309_STORE": "sqlite:///store.db", "CONCURRENT_REQUESTS_PER_DOMAIN": 2}
+    assert sorted(crawl(urls, RFC9309_SCOPE="host", **settings).fetched) == sorted(urls)
+
+
 def test_a_scope_shares_a_quota(site):
     shared = quota(10, 1)
     shops = [site("", {"*": shared}) for _ in range(3)]

@@ -16,6 +16,8 @@ from scrapy_rfc9309._core.origins import host_and_port, origin_of
 from scrapy_rfc9309._core.overrides import read_overrides
 from scrapy_rfc9309._core.records import unwrap_rendered
 
+pytestmark = pytest.mark.unit
+
 WEBKIT = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)"
 CHROME = f"{WEBKIT} Chrome/126.0.0.0 Safari/537.36"
 FIREFOX = "Mozilla/5.0 (X11; Ubuntu; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"

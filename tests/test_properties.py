@@ -13,6 +13,8 @@ from scrapy_rfc9309 import Decision, Rules
 
 from .strategies import examples, soup
 
+pytestmark = pytest.mark.unit
+
 # Rules that match no generated path, but make the matcher index its patterns or the URL too.
 PADDING = {
     "few rules": [],

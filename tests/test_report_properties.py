@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scrapy.selector import Selector
@@ -16,6 +17,8 @@ from scrapy_rfc9309._audit.summary import Summary
 from scrapy_rfc9309._audit.writer import AuditError
 
 from .logs import SHOP, Log
+
+pytestmark = pytest.mark.unit
 
 EVERYTHING = [read_condition(kind + share) for kind in KINDS for share in ("", ":5%")]
 ODD = [

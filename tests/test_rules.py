@@ -4,6 +4,8 @@ import pytest
 
 from scrapy_rfc9309 import Rules
 
+pytestmark = pytest.mark.unit
+
 
 def allows(body, path, agent="ExampleBot"):
     body = body.encode() if isinstance(body, str) else body

@@ -15,6 +15,8 @@ from scrapy_rfc9309._core.usage import (
     read_purposes,
 )
 
+pytestmark = pytest.mark.unit
+
 NO_TRAINING = {"ai-train": False}
 NO_AI = {"ai-input": False, "ai-train": False}
 ANY_AI = {"ai-input": True, "ai-train": True}

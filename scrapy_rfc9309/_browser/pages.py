@@ -9,7 +9,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from playwright.async_api import Download, Page
+from playwright.async_api import Download, Page, Response
 
 from .api import PageRequests
 from .internals import api_of, navigation_timeout
@@ -66,9 +66,12 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
             raise visit.error
 
         def on(self, event: str, f: Any) -> Any:
-            if event == "download" and getattr(f, "__module__", "") == "scrapy_playwright.handler":
+            if getattr(f, "__module__", "") == "scrapy_playwright.handler":
                 tab = getattr(self, _TAB)
-                f = tab.listeners.setdefault(f, _unless_stopped(f, tab))
+                if event == "download":
+                    f = tab.listeners.setdefault(f, _unless_stopped(f, tab))
+                elif event == "response":
+                    f = tab.listeners.setdefault(f, _quiet_if_stopped(f, self, tab))
             return super().on(event, f)
 
         def remove_listener(self, event: str, f: Any) -> Any:
@@ -90,6 +93,19 @@ def _unless_stopped(listener: Any, tab: Tab) -> Any:
             await listener(download)
 
     return on_download
+
+
+def _quiet_if_stopped(listener: Any, page: Page, tab: Tab) -> Any:
+    """scrapy-playwright may still be reading a refusal's headers when we close its page."""
+
+    async def on_response(response: Response) -> None:
+        try:
+            await listener(response)
+        except api_of(page).Error:
+            if tab.visit.error is None:
+                raise
+
+    return on_response
 
 
 async def wait_closed(

@@ -13,6 +13,7 @@ SERVER_ERRORS = frozenset({500, 502, 503, 504})
 #: With any other status, only quota headers can matter.
 TELLING_STATUSES = REDIRECTS | SERVER_ERRORS | {403, 429}
 _ROUNDING = 2.0  # by which a Retry-After and a reset may differ and still mean the same moment
+_CHEAP_TO_HONOUR = 10.0  # seconds of a 503's Retry-After, if it may be only an echo
 
 
 class Answer(NamedTuple):
@@ -50,7 +51,8 @@ def read_answer(
     if status == 403:
         refusal = bool(used) or bool(asked and not echo)
     else:
-        refusal = status == 429 or (status == 503 and bool(reset or (asked and not echo)))
+        meant = asked and (not echo or asked <= _CHEAP_TO_HONOUR)
+        refusal = status == 429 or (status == 503 and bool(reset or meant))
     # The draft lets Retry-After win.
     if asked and used and (not reset or abs(asked - reset) > _ROUNDING):
         quotas = [each if each.remaining else each._replace(reset=asked) for each in quotas]

@@ -153,7 +153,7 @@ class Responses:
         request = download.requeue(download.outcome.wait)
         # Once is bad luck, and the request keeps its place. After that the page itself may be
         # the trouble, so it lets the others go first, as any retry does.
-        if download.refusals > 1:
+        if download.refusals > 1 or download.outcome.requeue:
             request.priority += self._retry_priority
         return request
 

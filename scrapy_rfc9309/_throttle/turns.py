@@ -22,12 +22,12 @@ _LEAST_HOLD = 0.25
 
 
 class Turn:
-    """Keeps other requests with the same key back, until it ends or lapses."""
+    """Keeps other requests with any of its keys back, until it ends or lapses."""
 
     __slots__ = (
         "clocks",
         "ended",
-        "key",
+        "keys",
         "lapses_at",
         "left_at",
         "sent",
@@ -37,8 +37,10 @@ class Turn:
         "timer",
     )
 
-    def __init__(self, key: Hashable, ticket: int, taken_at: float, lapses_at: float) -> None:
-        self.key, self.ticket, self.taken_at, self.lapses_at = key, ticket, taken_at, lapses_at
+    def __init__(
+        self, keys: tuple[Hashable, ...], ticket: int, taken_at: float, lapses_at: float
+    ) -> None:
+        self.keys, self.ticket, self.taken_at, self.lapses_at = keys, ticket, taken_at, lapses_at
         self.clocks: list[str] = []  # those that it holds in the store
         self.sent = False
         self.ended = Event()
@@ -56,15 +58,17 @@ class Turns:
         self._holders: dict[Hashable, Turn] = {}
         self._tickets = count()
 
-    def holder(self, key: Hashable) -> Turn | None:
-        turn = self._holders.get(key)
-        return turn if turn and turn.lapses_at > self._clock.now() else None
+    def holder(self, *keys: Hashable) -> Turn | None:
+        for turn in map(self._holders.get, keys):
+            if turn and turn.lapses_at > self._clock.now():
+                return turn
+        return None
 
-    def take(self, key: Hashable, seconds: float) -> Turn:
+    def take(self, keys: tuple[Hashable, ...], seconds: float) -> Turn:
         """The turn lapses, since a middleware may hold the request back for one of its own."""
         now = self._clock.now()
-        turn = Turn(key, next(self._tickets), now, now + max(seconds, _LEAST_HOLD))
-        self._holders[key] = turn
+        turn = Turn(keys, next(self._tickets), now, now + max(seconds, _LEAST_HOLD))
+        self._holders.update(dict.fromkeys(keys, turn))
         return turn
 
     async def take_in_store(self, turn: Turn, clock: str, gap: float) -> float:
@@ -83,13 +87,17 @@ class Turns:
     def end(self, turn: Turn) -> None:
         if turn.timer:
             turn.timer.cancel()
-        if self._holders.get(turn.key) is turn:
-            del self._holders[turn.key]
+        for key in turn.keys:
+            if self._holders.get(key) is turn:
+                del self._holders[key]
         turn.ended.set()
 
     def hold_until_answered(self, turn: Turn) -> None:
         turn.sent, turn.lapses_at = True, inf
-        self._holders[turn.key] = turn
+        self._holders[turn.keys[0]] = turn
+        for key in turn.keys[1:]:  # the learned rate does not wait for the answer
+            if self._holders.get(key) is turn:
+                del self._holders[key]
 
     def hold_until_written(self, turn: Turn, gap: float, left: Callable[[], None]) -> None:
         """Call `left` once the event loop has had the turns that it needs to send the request."""
