@@ -7,8 +7,10 @@ import pytest
 
 from .soak import sabotage
 from .soak.crawl import crawl
+from .soak.differences import DIFFERENCES
 from .soak.draw import Page, Plan, Project, SitePlan, draw
 from .soak.judge import judge
+from .support import ROOT
 
 BROKEN = {
     sabotage.SkipTheGate: "forbidden",
@@ -47,6 +49,12 @@ def test_each_broken_promise_is_noticed(tmp_path):
     assert not [offence for offence in offences[None] if not offence.timing]
     for each, promise in BROKEN.items():
         assert promise in {offence.promise for offence in offences[each]}, each.__name__
+
+
+def test_each_difference_from_stock_scrapy_is_in_the_manual():
+    rows = (ROOT / "docs" / "migrating.md").read_text().splitlines()
+    for _, words in DIFFERENCES.values():
+        assert any(row.startswith("|") and words in row for row in rows), words
 
 
 def test_a_seed_always_draws_the_same_plan():

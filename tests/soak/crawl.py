@@ -126,7 +126,8 @@ def _run(jobs, result, stop=None):
         """The sites have heard nothing for long, or the crawl goes round in circles."""
         now, patience = time.monotonic(), sites.plan.patience
         latest = max([began, *(entry.hit.time for entry in sites.log[-1:])])
-        return now - latest > patience or now - began > 8 * patience + len(sites.plan.start) / 5
+        silence = now - latest - result.load.between(latest, now)
+        return silence > patience or now - began > 5 * patience + len(sites.plan.start) / 10
 
     while any(hung := alive()) and not overdue():
         result.load.sleep(0.1, [process.pid for process in processes] + result.redis_pids)

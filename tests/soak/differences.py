@@ -38,7 +38,7 @@ def refused_too_often(sites, key):
 #: With the errors that may then reach the errback, and words that the row has.
 DIFFERENCES = {
     rules_forbid_it: (["RobotsDisallowed"], "Some pass unchecked"),
-    robots_txt_is_unreachable: (["RobotsUnreachable"], "robots.txt answers 5xx or times out"),
+    robots_txt_is_unreachable: (["RobotsUnreachable"], "robots.txt answers 5xx"),
     site_reserves_it: (["UsageReserved"], "RFC9309_PURPOSE"),
     pause_is_too_long: (["OriginPaused", "RobotsUnreachable"], "RFC9309_MAX_PAUSE"),
     refused_too_often: (["OriginPaused"], "RFC9309_MAX_REFUSALS"),
