@@ -102,7 +102,6 @@ def _four_workers(
 
 
 def stores(options: Namespace) -> Iterator[Row]:
-    yield from distant(options)
     with _stores() as known, serving(1) as port:
         work = urls(port, 1, 3000)
         runs = (
