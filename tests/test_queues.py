@@ -79,6 +79,13 @@ def test_a_job_keeps_what_an_outage_outlasts(site, persistent):
     assert sorted(crawl(**persistent).fetched) == pages(shop, 10)
 
 
+def test_failing_origins_do_not_take_turns_at_keeping_a_job_open(site):
+    shops = [site(Reply(503, delay=seconds)) for seconds in (0.11, 0.17, 0.23, 0.29, 0.37)]
+    brief = {"RFC9309_UNREACHABLE_TTL": 0.02, "RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
+    outcome = crawl([shop.url() for shop in shops], JOBDIR="job", **brief)
+    assert outcome.stats["finish_reason"] == "robots_unreachable" and not outcome.errors
+
+
 def test_a_job_goes_on_if_the_pause_ends_before_the_other_origins_do(site):
     shop, slow = site("", {"*": [refusal(1), "ok"]}), site(delay(0.4), host="127.0.0.2")
     outcome = crawl(pages(shop, 2) + pages(slow, 6), JOBDIR="job", **SHORT, **ONE_AT_A_TIME)

@@ -9,6 +9,7 @@ from math import inf
 from .status import FetchError, RobotsFile
 
 LONG_OUTAGE = 30 * 86400
+_LONGEST_POSTPONEMENT = 86400
 # Fetches take time, so the last one of a wait falls due a little after its end.
 _WAIT_SLACK = 1.1
 _COMPRESSED_FROM = 8192  # bytes; many sites answer with a whole HTML page
@@ -66,6 +67,14 @@ class RobotsState:
     def known(self) -> bool:
         """Whether there is something to go by, be it out of date."""
         return self.copy is not None or self.abandoned
+
+    def postponed_until(self, now: float) -> float:
+        """When to try again for requests that can stay queued.
+
+        The wait doubles. With a fixed one, a few failing origins would take turns at keeping the
+        crawl open for ever.
+        """
+        return max(self.due_at, now + min(now - self.failing_since, _LONGEST_POSTPONEMENT))
 
     def worth_waiting(self, patience: float) -> bool:
         """Whether the next fetch falls within `patience` seconds of the outage's start."""
