@@ -1,5 +1,6 @@
 """Whatever sends a request or changes it, the gate and the throttle hold."""
 
+import asyncio
 import json
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote
@@ -7,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import scrapy
-from scrapy.http import HtmlResponse
+from scrapy.http import HtmlResponse, Response
 
 from scrapy_rfc9309 import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
@@ -16,6 +17,7 @@ from .support import (
     CLOSED,
     PRIVATE,
     USER_AGENT,
+    Probe,
     assert_quiet,
     assert_spaced,
     crawl,
@@ -228,3 +230,25 @@ def test_max_refusals_0_without_retries_passes_a_429_on_as_scrapy_does(site):
     meta = {"handle_httpstatus_all": True}
     outcome = crawl([shop.url()], meta=meta, RFC9309_MAX_REFUSALS=0, RETRY_ENABLED=False)
     assert [response.status for response in outcome.responses] == [429] and len(shop.pages) == 1
+
+
+def test_a_middleware_is_not_handed_what_a_newer_robots_txt_forbids(site):
+    files = ["", "User-agent: *\nDisallow: /first"]
+    shop, handed = site(files, {"/.well-known/tdmrep.json": Reply(404, delay=1.2)}), []
+
+    class Fetching:
+        def process_request(self, request):
+            if request.url.endswith(("/first", "/second")):
+                handed.append(request.url)
+                return Response(request.url)
+
+    class Late(Probe):
+        async def start(self):
+            yield self.request(shop.url("/first"))  # it waits for tdmrep.json
+            await asyncio.sleep(0.7)
+            # It skips the scheduler, and has robots.txt fetched again.
+            await self.crawler.engine.download_async(self.request(shop.url("/second")))
+
+    settings = {"RFC9309_PURPOSE": ["ai-train"], "RFC9309_CACHE_TTL": 0.2}
+    outcome = crawl(spider=Late, DOWNLOADER_MIDDLEWARES={Fetching: 543}, **settings)
+    assert handed == [shop.url("/second")] and outcome.error_types() == [RobotsDisallowed]

@@ -12,6 +12,7 @@ from scrapy.utils.python import get_spec
 from twisted.internet.defer import Deferred, fail, succeed
 
 from .._browser import rendering_schemes
+from .._downloading.refusals import LaterMiddlewares
 from .._downloading.steps import Send
 from .downloadermiddlewares import RefusalMiddleware, RobotsMiddleware
 from .extension import extension_of
@@ -47,6 +48,9 @@ class _Admitting(_Base):
         except Exception:
             self.close()
             raise
+        chain = self.middleware.middlewares[::-1]
+        ours = next((i for i, each in enumerate(chain) if isinstance(each, RefusalMiddleware)), 0)
+        self._rfc9309.responses.later = LaterMiddlewares(chain[ours:])
         self.handlers = _Handlers(self.handlers, self._rfc9309.steps.send)  # type: ignore[assignment]
         # Scrapy still passes the spider to a `fetch` that requires it.
         self._rfc9309_pass_spider = "spider" in get_spec(super().fetch)[0]

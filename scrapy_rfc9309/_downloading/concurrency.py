@@ -72,7 +72,8 @@ class Concurrency:
         self._wake()
 
     def leave(self, request: Request) -> None:
-        self._unsuspend(request)
+        if self.suspended:
+            self._unsuspend(request)
         self._queues.wake(_TOTAL)
 
     def slot_has_room(self, key: str) -> bool:

@@ -70,6 +70,9 @@ class Download(Waiter):
     #: Its agent before the middlewares, one of which may set a User-Agent.
     first_agent: Agent | None = None
     not_before = 0.0
+    #: We have set `dont_retry`, to get its refusal past RetryMiddleware.
+    kept_from_retry = False
+    _unmarked: tuple[bool, int] | None = None
     _waited = False
     _fetch_since = inf
     _admitted_at = 0.0
@@ -103,6 +106,21 @@ class Download(Waiter):
     def goes_again(self) -> bool:
         return self._shared.handles_refusals and not self.request.meta.get("dont_retry")
 
+    def mark_as_retry(self) -> None:
+        """Middlewares tell a retry from a duplicate by the marks that RetryMiddleware sets."""
+        request = self.request
+        retries = request.meta.get("retry_times", 0)
+        self._unmarked = request.dont_filter, retries
+        request.dont_filter, request.meta["retry_times"] = True, max(retries, self.refusals)
+
+    def unmark(self) -> None:
+        """Left on, the marks would use up RETRY_TIMES and exempt redirects from the filters."""
+        if self._unmarked:
+            request, (dont_filter, retries), self._unmarked = self.request, self._unmarked, None
+            request.dont_filter, request.meta["retry_times"] = dont_filter, retries
+            if not retries:
+                del request.meta["retry_times"]
+
     def accept(self, verdict: Verdict) -> None:
         """Take a verdict, and raise its error if the request must not go."""
         if self.bucket:
@@ -131,6 +149,8 @@ class Download(Waiter):
                 break
             self.release()
             await self.resume()
+        if admission.enforcing:  # a middleware that sends it by itself makes no last check
+            self.verdict = admission.recheck(self.verdict)
         self.phase, self._admitted_at = Phase.ADMITTED, self.lifecycle.clock.now()
         if self.permit.turn is None:
             self.let_others_go()
@@ -160,7 +180,8 @@ class Download(Waiter):
         first, self.permit, self.phase = self.unsent, permit, Phase.SENT
         if first and self.bucket and self.verdict:
             group = self.bucket.group
-            group.one_at_a_time = not self._admission.is_free(self.verdict)
+            free = permit.free or self._admission.is_free(self.verdict)
+            group.one_at_a_time = not free
             # Pages in the HTTP cache owe no delay, so with a cache the next one must be seen.
             if group.one_at_a_time and not self._shared.http_cache and not group.hold:
                 wait = self._admission.next_wait(self.verdict)
@@ -197,6 +218,7 @@ class Download(Waiter):
     def requeue(self, delay: float = 0) -> Request:
         """Return the request as it goes back to the scheduler, or round `download_async` again."""
         self.release()
+        self.unmark()
         request, now = past_filters(self.request), self.lifecycle.clock.now()
         if self.refusals:
             request.meta[REFUSALS] = self.refusals
@@ -206,8 +228,9 @@ class Download(Waiter):
         return request
 
     def finish(self) -> None:
-        self.release()
-        self.failed(timed_out=False)
+        if self.phase is not Phase.ANSWERED:
+            self.release()
+            self.failed(timed_out=False)
         self._shared.concurrency.leave(self.request)
         if self.bucket:
             self._shared.buckets.read_limit(self.bucket)

@@ -1,7 +1,7 @@
 """The steps from a response back to the engine, in their order.
 
 received   ResponseMiddleware (the last)  takes in a response that a middleware has made
-check      RefusalMiddleware (561)        stops a refusal, and withholds a forbidden page
+check      RefusalMiddleware (561)        keeps a refusal from RetryMiddleware; withholds a page
 finish     Downloader.fetch               sends a refused request again
 """
 
@@ -25,16 +25,19 @@ from .._robots.hop import HOP
 from .._robots.identity import Identity
 from .._runtime.requests import checked_origin
 from .._runtime.waiting import Waiter
-from .._scheduling.requeueing import TARGET, set_delay
+from .._scheduling.requeueing import REFUSALS, TARGET, set_delay
 from .._settings import Config
 from .describing import pass_on_target
 from .download import Download, Phase, Shared
+from .refusals import LaterMiddlewares
 from .steps import Steps, keep_out_of_cache
 
 Result = Request | Response | Failure
 
 
 class Responses:
+    later = LaterMiddlewares(())
+
     def __init__(
         self, shared: Shared, config: Config, steps: Steps, identity: Identity, retry_priority: int
     ) -> None:
@@ -65,6 +68,7 @@ class Responses:
 
     def received(self, download: Download, response: Response) -> None:
         verdict, phase = download.verdict, download.phase
+        download.unmark()
         if download.hop and download.unsent:
             download.hop.received(response)
             self._steps.note_agent(download)
@@ -104,7 +108,12 @@ class Responses:
             # A middleware has unpacked the site's answer from that of the API.
             download.observe(response.status, response.headers)
         if download.phase is Phase.REFUSED and response.status == download.status:
-            return request if download.goes_again else response
+            if not download.goes_again or self.later.see_every_refusal:
+                return response
+            if self.later.see_once_retries_end(response.status, download.refusals):
+                request.meta["dont_retry"] = download.kept_from_retry = True
+                return response
+            return request
         moved = response.url != request.url and outgoing.via != "browser"
         if moved or download.by_middleware or outgoing.purposes:
             return await self._withhold_if_forbidden(download, verdict, response)
@@ -113,20 +122,23 @@ class Responses:
     def finish(self, result: Result, download: Download) -> Result:
         request, verdict, phase = download.request, download.verdict, download.phase
         del self._shared.downloads[request]
+        if download.kept_from_retry:
+            for each in (request, result):
+                if isinstance(each, Request):
+                    each.meta.pop("dont_retry", None)
         try:
             if download.hop:
                 if isinstance(result, Request):  # a middleware may have made it anew
                     result.meta[HOP] = download.hop
             elif verdict is None or phase is Phase.REQUEUED:
                 pass
+            elif phase is Phase.REFUSED and download.goes_again and _unhandled(result, download):
+                return self._again(download, verdict)
             elif isinstance(result, Response):
                 request.meta.pop(TARGET, None)
                 if not is_robots_txt(verdict.request.site_url):
                     blocked = is_block(result.status, result.headers)
                     self._events.emit(Delivered(verdict.request, result.status, blocked))
-            elif phase is Phase.REFUSED and (result is request or isinstance(result, Failure)):
-                if download.goes_again:
-                    return self._again(download, verdict)
             else:
                 self._ended_otherwise(result, download, verdict)
             return result
@@ -138,6 +150,8 @@ class Responses:
             pass_on_target(verdict.request, result, answered=not download.unsent)
             if download.outcome.wait:
                 set_delay(result, download.outcome.wait)
+            if download.phase is Phase.REFUSED and result.url == download.request.url:
+                result.meta[REFUSALS] = download.refusals + 1
         stopped_by_us = verdict.error and self._admission.enforcing
         if download.recorded and download.unsent and not stopped_by_us:
             self._events.emit(Dropped(verdict.request))
@@ -179,3 +193,10 @@ class Responses:
         if verdict.error and not (download.verdict and download.verdict.error):
             self._admission.enforce(verdict, withheld=True)
         return response
+
+
+def _unhandled(result: Result, download: Download) -> bool:
+    """Whether no middleware has made another request or another answer of a refusal."""
+    if isinstance(result, Response):
+        return result.status == download.status
+    return result is download.request or isinstance(result, Failure)

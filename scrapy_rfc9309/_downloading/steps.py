@@ -83,6 +83,8 @@ class Steps:
             request = request.copy()
         restore(request)
         download = self._downloads[request] = Download(self._shared, request, bucket)
+        if download.refusals and self._foreign:
+            download.mark_as_retry()
         return download
 
     async def first_look(self, download: Download, admit: bool = True) -> Request | None:
@@ -116,6 +118,8 @@ class Steps:
         if download.hop and download.hop.probe:
             self.note_agent(download)
             return TextResponse(request.url, body=b"User-agent: *\n", flags=["cached"])
+        if self._foreign:
+            download.unmark()
         concurrency = self._shared.concurrency
         while True:
             key = None
