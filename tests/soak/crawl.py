@@ -127,7 +127,8 @@ def _run(jobs, result, stop=None):
         now, patience = time.monotonic(), sites.plan.patience
         latest = max([began, *(entry.hit.time for entry in sites.log[-1:])])
         silence = now - latest - result.load.between(latest, now)
-        return silence > patience or now - began > 5 * patience + len(sites.plan.start) / 10
+        running = now - began - result.load.between(began, now) / (len(jobs) + 2)
+        return silence > patience or running > 5 * patience + len(sites.plan.start) / 10
 
     while any(hung := alive()) and not overdue():
         result.load.sleep(0.1, [process.pid for process in processes] + result.redis_pids)

@@ -32,7 +32,9 @@ def pause_is_too_long(sites, key):
 
 def refused_too_often(sites, key):
     chain = chain_from(sites.plan, key)
-    return sum(entry.refused for entry in sites.log if entry.key in chain) > MAX_REFUSALS
+    tries = [entry for entry in sites.log if entry.key in chain]
+    # A bare 503 that the add-on repeats counts too.
+    return sum(entry.refused or entry.hit.status == 503 for entry in tries) > MAX_REFUSALS
 
 
 #: With the errors that may then reach the errback, and words that the row has.
