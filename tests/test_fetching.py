@@ -6,6 +6,7 @@ import time
 import pytest
 import scrapy
 from scrapy.exceptions import IgnoreRequest, StopDownload
+from scrapy.http import Response
 from scrapy.settings import default_settings
 from scrapy.spiders import SitemapSpider
 
@@ -255,3 +256,35 @@ def test_what_aiohttp_sends_is_what_was_checked(site, worker):
 @pytest.mark.parametrize("agent", ["*", "ExampleBot 1.0"])
 def test_any_robotstxt_user_agent_that_scrapy_takes_works(site, agent):
     assert_obeyed(site(PRIVATE), ROBOTSTXT_USER_AGENT=agent, spider=Probe)
+
+
+class Blank:
+    def process_exception(self, request, exception):
+        return Response(request.url, status=599)
+
+
+class Swallowing:
+    def process_exception(self, request, exception):
+        raise IgnoreRequest(str(exception))
+
+
+@pytest.mark.parametrize("middleware", [Blank, Swallowing])
+def test_a_middleware_that_hides_failures_does_not_make_a_dead_host_worth_waiting_for(
+    site, middleware
+):
+    shop, dead = site(""), site("")
+    dead.close()
+    urls = [shop.url(), dead.url()]
+    outcome = crawl(urls, DOWNLOADER_MIDDLEWARES={middleware: 543}, RETRY_TIMES=0)
+    assert shop.url() in outcome.fetched and outcome.stats["rfc9309/unreachable"] == 1
+
+
+def test_a_middleware_may_count_on_meta_that_only_pages_have(site):
+    class Account:
+        def process_request(self, request):
+            request.headers["X-Account"] = request.meta["account"]
+
+    shop = site(PRIVATE)
+    urls = [shop.url("/a"), shop.url("/private")]
+    crawl(urls, meta={"account": "one"}, DOWNLOADER_MIDDLEWARES={Account: 543})
+    assert shop.paths == {"/a"}

@@ -13,6 +13,7 @@ from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 
 from .._core.origins import origin_of
+from .._core.status import Meaning, meaning_of
 from .._robots.hop import HOP, Hop
 from .._robots.plugins import limit_curl, response_in, withhold_splash_login
 from .._runtime import internals
@@ -23,6 +24,8 @@ from ..exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable
 
 _COMPRESSION_OVERHEAD = 65536
 _CURL_MARGIN = 32 << 20  # it reads nothing of a file whose Content-Length is over its limit
+# The last two come from a middleware that counts on meta or a callback that only pages have.
+_DROPS = (IgnoreRequest, KeyError, AttributeError)
 _OURS = (Halted, OriginPaused, RobotsDisallowed, RobotsUnreachable)
 
 
@@ -54,10 +57,17 @@ class FileDownloader:
                     return hop.response
                 if not hop.swapped and (cut := response_in(error, hop.url)):
                     return cut
-                dropped = isinstance(error, IgnoreRequest) and not isinstance(error, _OURS)
-                if not dropped or hop.sent or not self._page_has_passed(hop):
+                if hop.error and type(error) is IgnoreRequest:  # a middleware has hidden it
+                    raise hop.error from hop.error.__cause__
+                if hop.sent or not isinstance(error, _DROPS) or isinstance(error, _OURS):
                     raise
-                return await self._past_middlewares(hop, request)
+                if self._page_has_passed(hop):
+                    return await self._past_middlewares(hop, request)
+                if isinstance(error, IgnoreRequest):
+                    raise
+                raise IgnoreRequest(f"{error!r}; RFC9309_FETCH_META can set meta") from error
+        if hop.error and (not response.body or meaning_of(response.status) is Meaning.UNREACHABLE):
+            raise hop.error  # a middleware has made up a response in its place
         sent = hop.response
         if sent is not None and 200 <= sent.status < 300 and not hop.swapped:
             return sent

@@ -74,6 +74,8 @@ class Responses:
             self._steps.note_agent(download)
         if verdict is None or not (download.unsent or phase is Phase.FAILED):
             return
+        if verdict.error and self._admission.enforcing:
+            raise verdict.error  # a middleware has answered in place of it, perhaps by fetching
         if phase is not Phase.FAILED and "cached" not in response.flags:
             if not download.hop:
                 self._steps.note_fetching_middleware(download)

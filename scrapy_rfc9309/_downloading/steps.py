@@ -257,6 +257,8 @@ class Steps:
                 self._identity.check_user_agent(download.verdict.request.agent, request)
                 response = await self._handler(request)
         except Exception as error:
+            if hop:
+                hop.error = error
             download.failed(is_timeout(error))
             raise
         finally:
