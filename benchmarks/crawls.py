@@ -50,7 +50,7 @@ def cpu(options: Namespace) -> Iterator[Row]:
     with serving(3000) as port:
         broad, distant = urls(port, 3000, 3), urls(port, 3000, 3, "/distant")
         for name, work, at_once, target in (
-            ("one host, 3,000 pages", urls(port, 1, 3000), False, "<= 1.10x"),
+            ("one host, 3,000 pages", urls(port, 1, 3000), False, "<= 1.05x"),
             ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.80x"),
             ("the same from start(), answered in 100 ms", distant, False, "<= 0.80x"),
             ("the same from start(), answered at once", broad, False, "<= 0.80x"),
