@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 # Every lower bound of setup.cfg, as a pin.
-FLOORS = $(shell sed -n 's/^    \([A-Za-z0-9-]*\)>=/\1==/p' setup.cfg | sort -u)
+FLOORS = $(shell sed -n 's/^    \([A-Za-z0-9-]*\)[][a-z]*>=/\1==/p' setup.cfg | sort -u)
 
 .PHONY: demo demo-browser fleet test test-quick test-oldest test-firefox test-peer coverage lint soak bench
 

@@ -114,7 +114,8 @@ def test_a_bad_agent_is_named(value, or_header):
 )
 def test_an_overrides_host_matches_however_it_is_spelt(host, url, selected):
     (override,) = read_overrides([{"host": host}], "RFC9309_OVERRIDES")
-    assert override.selects(("a",), origin_of(Request(url).url)) is selected
+    sent = url if "[" in url else Request(url).url  # w3lib 2.1 drops the brackets
+    assert override.selects(("a",), origin_of(sent)) is selected
 
 
 @pytest.mark.parametrize(

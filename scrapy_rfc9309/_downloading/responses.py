@@ -161,9 +161,7 @@ class Responses:
     def _again(self, download: Download, verdict: Verdict) -> Request:
         download.refusals += 1
         if download.refusals > self._config.max_refusals:
-            cause = (
-                f"the origin answered {download.status}, {download.refusals} times for this request"
-            )
+            cause = f"it was refused {download.refusals} times, the last with {download.status}"
             raise self._admission.give_up(verdict.request, f"{cause} (RFC9309_MAX_REFUSALS)")
         self._events.emit(Counted("rfc9309/retries"))
         request = download.requeue(download.outcome.wait)

@@ -57,8 +57,9 @@ def limit_curl(request: Request, size: int) -> None:
 def response_in(error: Exception, url: str) -> Response | None:
     """Return what had arrived when libcurl failed, if that is enough to go by."""
     partial: Any = getattr(error, "response", None)
-    code, status = getattr(error, "code", None), getattr(partial, "status_code", 0)
-    if not status or code not in (_CURLE_FILESIZE_EXCEEDED, _CURLE_PARTIAL_FILE):
+    if not (status := getattr(partial, "status_code", 0)):
+        return None
+    if getattr(error, "code", None) not in (_CURLE_FILESIZE_EXCEEDED, _CURLE_PARTIAL_FILE):
         return None
     headers = partial.headers.multi_items()
     return Response(url, status=status, headers=headers, body=partial.content, flags=["dataloss"])

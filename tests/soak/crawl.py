@@ -2,16 +2,18 @@
 
 import json
 import multiprocessing
+import os
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from threading import Lock
+from unittest.mock import patch
 
 from redis import Redis
 
 from ..browsing import HANDLER, launch_options
-from ..support import need
+from ..support import ROOT, need
 from . import worker
 from .differences import chain_from
 from .draw import MAX_PAUSE, MAX_REFUSALS, TIMEOUT
@@ -32,6 +34,8 @@ _MIDDLEWARES = {
 # Importing costs more than a small crawl does, so workers are forked from a process that has.
 _PROCESSES, _STARTING = multiprocessing.get_context("forkserver"), Lock()
 _PROCESSES.set_forkserver_preload([f"{__package__}.preload"])
+# The fork server ignores our sys.path, and scrapy-splash installs a package called `tests` too.
+_OUR_TESTS_FIRST = {"PYTHONPATH": str(ROOT)}
 
 
 @dataclass
@@ -114,12 +118,15 @@ def _run(jobs, result, stop=None):
     sites, folder, began = result.sites, jobs[0]["folder"], time.monotonic()
     processes = [_PROCESSES.Process(target=worker.work, args=(job,)) for job in jobs]
     before, stop_at = len(sites.log), None
-    with _STARTING:  # starting a process polls the others, which is not thread-safe
+    with (
+        _STARTING,
+        patch.dict(os.environ, _OUR_TESTS_FIRST),
+    ):  # starting a process polls the others, which is not thread-safe
         for process in processes:
             process.start()
 
     def alive():
-        with _STARTING:
+        with _STARTING, patch.dict(os.environ, _OUR_TESTS_FIRST):
             return [process.is_alive() for process in processes]
 
     def overdue():
