@@ -51,8 +51,8 @@ def cpu(options: Namespace) -> Iterator[Row]:
         broad, distant = urls(port, 3000, 3), urls(port, 3000, 3, "/distant")
         for name, work, at_once, target in (
             ("one host, 3,000 pages", urls(port, 1, 3000), False, "<= 1.05x"),
-            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.80x"),
-            ("the same from start(), answered in 100 ms", distant, False, "<= 0.80x"),
+            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.69x"),
+            ("the same from start(), answered in 100 ms", distant, False, "<= 0.75x"),
             ("the same from start(), answered at once", broad, False, "<= 0.80x"),
         ):
             runs = (partial(measure, each, urls=work, at_once=at_once) for each in (OURS, STOCK))
