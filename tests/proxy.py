@@ -15,6 +15,7 @@ class Proxy(ThreadingTCPServer):
     """An HTTP proxy that asks for a password."""
 
     daemon_threads = True
+    request_queue_size = 128  # a browser opens many connections at once
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -169,7 +169,8 @@ def test_the_users_provider_predicate_callback_and_arguments_keep_working(site):
 
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
 @pytest.mark.parametrize("where", ["launch", "context", "persistent"])
-def test_the_users_proxy_carries_everything(site, where, tls):
+def test_the_users_proxy_carries_everything(site, caplog, where, tls):
+    caplog.set_level("DEBUG", "scrapy_rfc9309")  # where the relay says why it hung up
     markup = ASSETS + "<script>new Worker('/worker.js')</script>"
     shop = site(PRIVATE, {"/": markup, "/worker.js": script(SOCKETS)}, tls=tls)
 

@@ -1,9 +1,11 @@
 """The relay behind Chromium: whom it serves, certificates, and upstream proxies."""
 
 import asyncio
+import logging
 import re
 
 import pytest
+from playwright.async_api import Error
 from python_socks import ProxyError
 from python_socks.async_.asyncio import Proxy as SocksClient
 from scrapy_playwright.provider import PlaywrightBrowserProvider
@@ -102,3 +104,20 @@ def test_a_context_behind_the_relay_gets_messages_unchanged(site):
         outcome = render([in_context(shop.url(), "own", proxy={"server": proxy.url})], drive)
     assert outcome.responses[0].headers["X-Spaced"] == b"kept"
     assert results == [len(text), "failed"] and shop.pages[1].body == text.encode()
+
+
+def test_the_log_says_why_the_proxy_let_no_call_through(site, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG, "scrapy_rfc9309")
+    shop, errors = site(), []
+
+    async def drive(page):
+        monkeypatch.setattr("tests.proxy._AUTHORIZATION", b"another login")
+        with pytest.raises(Error) as caught:
+            await page.request.get(shop.url("/call"))
+        errors.append(caught.value)
+
+    with Proxy() as proxy:
+        render([in_context(shop.url(), "own", proxy={"server": proxy.url, **LOGIN})], drive)
+    assert errors and shop.paths == {"/"}
+    assert f"could not reach {shop.url('')}: the proxy answered 407" in caplog.text
+    assert LOGIN["password"] not in caplog.text

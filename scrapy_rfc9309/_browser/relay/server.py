@@ -110,11 +110,20 @@ class Relay(ABC):
                 Channel(browser, h11.SERVER), f"{scheme}://{target}", peer, stack
             )
             if not await self._open(connection):
-                return await join(browser, await self._upstream.tunnel(connection.origin, stack))
+                return await self._pass_unread(connection)
             while await self._exchange(connection):
                 assert connection.site
                 connection.used = True
                 await first_of(_closed_when_idle(connection.site.stream), browser.peek(1))
+
+    async def _pass_unread(self, connection: Connection) -> None:
+        try:
+            site = await self._upstream.tunnel(connection.origin, connection.stack)
+        except CONNECTION_ERRORS as error:
+            # The browser sees only a closed connection.
+            self._guard.log.debug(f"The relay could not reach {connection.origin}: {error}")
+        else:
+            await join(connection.browser.stream, site)
 
     async def _exchange(self, connection: Connection) -> bool:
         """Pass on one request and its response. Return whether another may follow."""
