@@ -98,7 +98,7 @@ def _four_workers(
         shares = ([site.url(f"/{worker}/{n}") for n in range(pages)] for worker in range(4))
         for worker in [launch(shared, folder, urls=share) for share in shares]:
             worker.communicate()
-        return list(read_log(Path(folder, "audit")))
+        return [record for _, record in read_log(Path(folder, "audit"))]
 
 
 def stores(options: Namespace) -> Iterator[Row]:
