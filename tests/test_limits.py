@@ -14,9 +14,24 @@ from scrapy_rfc9309._core.scopes import scope_of
 from scrapy_rfc9309.testing import Reply
 
 from .browsing import render
-from .support import IN_FLIGHT, assert_quiet, crawl, need, pages, refusal, served
+from .support import (
+    IN_FLIGHT,
+    assert_quiet,
+    crawl,
+    given,
+    most_at_once,
+    need,
+    pages,
+    refusal,
+    served,
+)
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+IN_ORDER = {
+    "CONCURRENT_REQUESTS": 1,
+    "RFC9309_SCOPE": "host",
+    "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
+}
 
 
 def quota(size, seconds, delay=0, body="ok"):
@@ -188,6 +203,28 @@ def test_a_scope_shares_a_pause_but_not_a_crawl_delay(site):
     after = [hit.time - slow.pages[1].answered for hit in quick.pages]
     assert len(after) == 30 and sum(each < 0 for each in after) > 3
     assert not [each for each in after if IN_FLIGHT < each < 1]
+
+
+@pytest.mark.parametrize("store", ["memory://", "sqlite:///store.db"])
+def test_origins_first_met_in_their_scopes_pause_hold_up_no_other(site, store):
+    refusing, healthy = site("", {"*": [refusal(3), "ok"]}), site(host="127.0.0.2")
+    others = [site() for _ in range(3)]
+    urls = [each.url() for each in (refusing, *others, healthy)]
+    never_stalled = given(slow_after=600, stalled_after=600)
+    outcome = crawl(urls, **IN_ORDER, RFC9309_STORE=store, **never_stalled)
+    assert sorted(outcome.fetched) == sorted(urls)
+    assert healthy.pages[0].time < min(each.hits[0].time for each in others)
+    assert all(each.hits[0].time >= refusing.pages[0].answered + 3 for each in others)
+    assert outcome.stats["robotstxt/request_count"] == len(urls)
+
+
+def test_robots_txt_that_a_pause_put_off_keeps_to_concurrent_requests(site):
+    refusing = site("", {"*": [refusal(3), "ok"]})
+    others = [site(Reply(delay=0.1)) for _ in range(5)]
+    urls = [each.url() for each in (refusing, *others)]
+    outcome = crawl(urls, **IN_ORDER, **given(slow_after=1, stalled_after=1))
+    assert sorted(outcome.fetched) == sorted(urls)
+    assert most_at_once(refusing, *others, hits="hits") == 1
 
 
 def test_origins_with_and_without_a_delay_take_turns_on_a_stored_rate(site):

@@ -84,7 +84,10 @@ class Crawl:
         self.store = store = StoreClient(config.store, clock.now, log)
         self.files = FileDownloader(crawler, config)
         self._http_cache, self._parsers = HttpCache(crawler, config), Parsers(crawler, config)
-        fetch = Fetcher(config, events, self.files.download).fetch
+        throttle = Throttle(
+            config, clock, Scopes(config, limits, identity.overrides_for), store, events
+        )
+        fetch = Fetcher(config, events, self.files.download, throttle.pause_for).fetch
         self.robots = RobotsCache(
             config,
             limits,
@@ -96,9 +99,6 @@ class Crawl:
             self._http_cache.file,
         )
         gate = Gate(config, clock, identity, self.robots, events)
-        throttle = Throttle(
-            config, clock, Scopes(config, limits, identity.overrides_for), store, events
-        )
         self.admission = Admission(gate, throttle, lifecycle, events, config.enforcing)
 
     def add_audit_log(self, template: str, failed: Callable[[Exception], None]) -> None:
