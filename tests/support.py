@@ -1,5 +1,6 @@
 """Real crawls for the tests: in this process, or in one that can be signalled."""
 
+import atexit
 import json
 import os
 import shutil
@@ -96,8 +97,15 @@ def most_at_once(*shops, hits="pages"):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Return a port that refuses connections until a test starts a server on it.
+
+    It stays bound, or the system could give it to a site of a test that runs beside this one.
+    """
+    reserved = socket.socket()
+    atexit.register(reserved.close)
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    return reserved.getsockname()[1]
 
 
 def need(program):
