@@ -1,11 +1,14 @@
 """What a page's own responses and steps do to the crawl, and that none of them hangs it."""
 
 import asyncio
+import gc
 import shlex
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.async_api import TimeoutError as NavigationTimeout
+from scrapy.utils.asyncio import create_looping_call
 from scrapy_playwright.page import PageMethod
 from scrapy_playwright.provider import PlaywrightBrowserProvider
 
@@ -16,13 +19,29 @@ from scrapy_rfc9309._browser.timeouts import bounded
 from scrapy_rfc9309.testing import Reply
 
 from .browsing import eventually, render
-from .support import PRIVATE, given, need, redirect, refusal
+from .support import PRIVATE, given, need, pages, redirect, refusal
 
 
 def test_refused_pages_all_go_again(site):
     shops = [site("", {"/": [refusal(1, body="<p>no"), "<p>yes"]}) for _ in range(8)]
     outcome = render([shop.url() for shop in shops], CONCURRENT_REQUESTS=4)
     assert [response.css("p::text").get() for response in outcome.responses] == ["yes"] * 8
+
+
+def test_a_navigation_stopped_on_a_busy_loop_logs_no_error(site):
+    closed = site(PRIVATE)
+    shop = site("", {"*": redirect(closed.url("/private"))})
+    # Slow callbacks bring the browser's error and our look at the gate into one turn of the loop.
+    busy = create_looping_call(lambda: shop.pages and time.sleep(0.005))
+    busy.start(0.001)
+    try:
+        outcome = render(pages(shop, 30), CONCURRENT_REQUESTS=2)
+    finally:
+        busy.stop()
+    assert outcome.error_types() == [RobotsDisallowed] * 30
+    # asyncio logs these when they are collected, which may be after this test.
+    unread = [f for f in gc.get_objects() if type(f) is asyncio.Future and f._log_traceback]
+    assert not [future for future in unread if shop.url() in str(future.exception())]
 
 
 def in_own_loop(work):

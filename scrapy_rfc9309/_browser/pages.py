@@ -14,7 +14,7 @@ from playwright.async_api import Download, Page, Response
 from .api import PageRequests
 from .internals import api_of, navigation_timeout
 from .tabs import Tab, Visit
-from .timeouts import abandon, bounded
+from .timeouts import abandon, bounded, ignore
 
 _TICK = 0.1
 _CLOSE_TIMEOUT, _CLOSE_ATTEMPTS = 3, 10
@@ -57,7 +57,12 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                     await _wait(self, navigation, visit, limit, grace, url)
                 finally:
                     visit.committed = True
-                    abandon(navigation)
+                    if visit.error:
+                        # The browser is about to fail it. If that crosses a cancellation, some
+                        # releases of Playwright leave the error for asyncio to log.
+                        ignore(navigation)
+                    else:
+                        abandon(navigation)
                 if visit.error is None:
                     return navigation.result()
             if visit.download:

@@ -33,7 +33,12 @@ async def first_of(*work: Awaitable[_T]) -> _T:
         await asyncio.wait(tasks)  # a stream allows one reader at a time
 
 
-def abandon(task: asyncio.Future[Any]) -> None:
-    """Cancel a task, and keep asyncio from logging its exception."""
+def ignore(task: asyncio.Future[Any]) -> None:
+    """Let a task end by itself, and keep asyncio from logging its exception."""
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+def abandon(task: asyncio.Future[Any]) -> None:
+    """Cancel a task, and ignore how it ends."""
+    ignore(task)
     task.cancel()
