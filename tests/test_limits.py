@@ -143,9 +143,10 @@ def test_max_refusals_of_zero_sends_nothing_twice(site, status):
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_nginx_costs_no_page(status):
-    with nginx(need("nginx"), rate=50, burst=10, status=status) as server:
-        outcome = crawl(server.urls(100), RETRY_TIMES=0)
-    assert len(outcome.fetched) == 100 and 0 < server.refused < 30
+    # The rate is low, so that a crawl on a busy machine still exceeds it.
+    with nginx(need("nginx"), rate=10, burst=3, status=status) as server:
+        outcome = crawl(server.urls(60), RETRY_TIMES=0)
+    assert len(outcome.fetched) == 60 and 0 < server.refused < 18
 
 
 @pytest.mark.parametrize("status", [403, 503])
