@@ -58,8 +58,8 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                 finally:
                     visit.committed = True
                     if visit.error:
-                        # The browser is about to fail it. If that crosses a cancellation, some
-                        # releases of Playwright leave the error for asyncio to log.
+                        # It fails by itself, at the latest when the page closes. If that crosses
+                        # a cancellation, Playwright 1.53 leaves the error for asyncio to log.
                         ignore(navigation)
                     else:
                         abandon(navigation)
