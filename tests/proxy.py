@@ -84,7 +84,7 @@ class _SocksHandler(_Handler):
             else:
                 host = socket.inet_ntoa(self.read(4))
             port = int.from_bytes(self.read(2), "big")
-            if host in ("127.0.0.1", "localhost"):
+            if host in ("127.0.0.1", "localhost", "shop.invalid"):
                 self.server.targets.append(f"{host}:{port}")
                 with socket.create_connection(("127.0.0.1", port)) as site:
                     self.wfile.write(b"\x05\x00\x00\x01" + bytes(6))

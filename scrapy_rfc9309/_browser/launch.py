@@ -13,7 +13,7 @@ from .api import ApiGate
 from .devtools import DevToolsGate
 from .expected import ExpectedRequests
 from .internals import GateError, api_of, intercept_api, is_remote
-from .proxies import Proxies
+from .proxies import Proxies, has_proxy_prefs, has_script
 from .relay.requests import RequestRelay
 from .relay.server import Relay, relay_certificate
 from .relay.sockets import SocketRelay
@@ -73,18 +73,19 @@ class Launch:
         browser = await self._launch(launch, lambda browser: browser)
         new_context = browser.new_context
 
-        async def new_gated_context(**given: Any) -> BrowserContext:
+        async def new_gated_context(*args: Any, **given: Any) -> BrowserContext:
             options, relay = await self._context_options(given)
             try:
-                context = await new_context(**options)
+                context = await new_context(*args, **options)
             except Exception:
                 self._close_relay(relay)
                 raise
+            self._renderer.options[context] = given
             await self._arm_context(context, options, relay)
             return context
 
-        async def new_gated_page(**given: Any) -> Page:
-            context = await new_gated_context(**given)
+        async def new_gated_page(*args: Any, **given: Any) -> Page:
+            context = await new_gated_context(*args, **given)
             page = await context.new_page()
             page.on("close", lambda _: _close(context))
             return page
@@ -108,6 +109,7 @@ class Launch:
             self.close()
             raise
         context.on("close", self.close)
+        self._renderer.options[context] = self._given
         await self._arm_context(context, options, relay)
         return context
 
@@ -130,7 +132,7 @@ class Launch:
         return launched
 
     async def _relay_sockets(self) -> None:
-        if flags.flag(self._args, "--proxy-pac-url") or "--proxy-auto-detect" in self._args:
+        if has_script(self._args):
             return self._warn("The browser has a proxy script", _WORKER_SOCKETS)
         proxies = Proxies.of_launch(self._given)
         address = await self._start(self._socket_relay(proxies, whole_context=False))
@@ -238,7 +240,6 @@ class Launch:
         return self._has_flags and bool(self._socket_flags) and not certificates
 
     def _why_no_relay(self, context: _Options) -> str | None:
-        prefs = self._given.get("firefox_user_prefs") or {}
         if self._guard.observing:
             return "Observe mode uses no relay"
         if not self._guard.relay:
@@ -248,7 +249,7 @@ class Launch:
         if context.get("client_certificates"):
             return "The relay cannot present a context's client certificates"
         has_proxy = context.get("proxy") or self._given.get("proxy")
-        if prefs.get("network.proxy.type") in (1, 2, 4) and not has_proxy:
+        if has_proxy_prefs(self._given) and not has_proxy:
             return "The relay cannot use a proxy that is set in firefox_user_prefs"
         return None
 

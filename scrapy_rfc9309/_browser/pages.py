@@ -43,7 +43,7 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
         def request(self) -> PageRequests:
             return PageRequests(self.context.request, getattr(self, _TAB))
 
-        async def goto(self, url: str, *, timeout: Any = None, **options: Any) -> Any:
+        async def goto(self, url: str, *args: Any, timeout: Any = None, **options: Any) -> Any:
             visit: Visit = getattr(self, _TAB).visit
             if visit.download is None:
                 visit.error = None
@@ -52,7 +52,7 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
             limit = navigation_timeout(self) if timeout is None else timeout
             if visit.error is None:
                 visit.committed, visit.stopped = False, None
-                navigation = asyncio.ensure_future(super().goto(url, timeout=0, **options))
+                navigation = asyncio.ensure_future(super().goto(url, *args, timeout=0, **options))
                 try:
                     await _wait(self, navigation, visit, limit, grace, url)
                 finally:
@@ -70,20 +70,21 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                 visit.closed_early = await close_own_page(visit) or visit.closed_early
             raise visit.error
 
-        def on(self, event: str, f: Any) -> Any:
+        def on(self, event: str, f: Any, *args: Any, **kwargs: Any) -> Any:
             if getattr(f, "__module__", "") == "scrapy_playwright.handler":
                 tab = getattr(self, _TAB)
                 if event == "download":
                     f = tab.listeners.setdefault(f, _unless_stopped(f, tab))
                 elif event == "response":
                     f = tab.listeners.setdefault(f, _quiet_if_stopped(f, self, tab))
-            return super().on(event, f)
+            return super().on(event, f, *args, **kwargs)
 
-        def remove_listener(self, event: str, f: Any) -> Any:
-            return super().remove_listener(event, getattr(self, _TAB).listeners.pop(f, f))
+        def remove_listener(self, event: str, f: Any, *args: Any, **kwargs: Any) -> Any:
+            f = getattr(self, _TAB).listeners.pop(f, f)
+            return super().remove_listener(event, f, *args, **kwargs)
 
-        async def close(self, **options: Any) -> None:
-            closing = asyncio.ensure_future(super().close(**options))
+        async def close(self, *args: Any, **options: Any) -> None:
+            closing = asyncio.ensure_future(super().close(*args, **options))
             await wait_closed(closing, getattr(self, _TAB))
 
     GatedPage.__name__ = GatedPage.__qualname__ = page_class.__name__

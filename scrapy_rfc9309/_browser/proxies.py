@@ -36,6 +36,22 @@ class Proxies:
         )
 
     @classmethod
+    def of_page(cls, context: Mapping[str, Any], launch: Mapping[str, Any]) -> Proxies:
+        """Raise ValueError if only the browser can tell which proxy a page goes through."""
+        if context.get("user_data_dir"):  # a persistent context is a launch of its own
+            launch = context
+        elif context.get("proxy"):
+            return cls.of_context(context["proxy"])
+        args = list(launch.get("args") or ())
+        if has_script(args) and "--no-proxy-server" not in args:
+            cause = "a proxy script chooses the browser's proxy"
+        elif has_proxy_prefs(launch) and not launch.get("proxy"):
+            cause = "the browser's proxy is set in firefox_user_prefs"
+        else:
+            return cls.of_launch(launch)
+        raise ValueError(f"{cause}, so name a proxy in RFC9309_FETCH_META")
+
+    @classmethod
     def of_launch(cls, options: Mapping[str, Any]) -> Proxies:
         args = list(options.get("args") or ())
         rules, listed = flag(args, "--proxy-server"), flag(args, "--proxy-bypass-list")
@@ -46,7 +62,11 @@ class Proxies:
         if "--no-proxy-server" in args:
             return cls()
         if rules is None:
-            given = getproxies()
+            given = getproxies() | {
+                name.lower().removesuffix("_proxy"): str(value)
+                for name, value in (options.get("env") or {}).items()
+                if name.lower().endswith("_proxy")
+            }
             listed = listed or given.get("no")
         elif "=" in rules:
             given = dict(rule.strip().partition("=")[::2] for rule in rules.split(";"))
@@ -83,6 +103,15 @@ class Proxies:
             f"--proxy-server={';'.join(rules)};socks={relay}",
             f"--proxy-bypass-list={';'.join(['<-loopback>', *entries])}",
         ]
+
+
+def has_script(args: list[str]) -> bool:
+    return bool(flag(args, "--proxy-pac-url")) or "--proxy-auto-detect" in args
+
+
+def has_proxy_prefs(launch: Mapping[str, Any]) -> bool:
+    """Firefox's types 1, 2 and 4 are a manual proxy, a script, and a script that it looks for."""
+    return (launch.get("firefox_user_prefs") or {}).get("network.proxy.type") in (1, 2, 4)
 
 
 def address(server: SplitResult | None) -> str:

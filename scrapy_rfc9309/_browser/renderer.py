@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from playwright.async_api import BrowserContext, Page
 from scrapy import Request
@@ -23,6 +24,7 @@ from .guard import Guard, on_loop
 from .internals import GateError
 from .pages import adopt, close_own_page
 from .proxies import Proxies, address
+from .relay.bridge import Bridge
 from .tabs import Tab, Visit
 
 _INIT = "playwright_page_init_callback"
@@ -37,13 +39,19 @@ class Renderer:
         self._loop = asyncio.get_running_loop()  # Playwright's
         self._schemes = rendering_schemes(settings)
         self._launch_options = settings.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")
-        self._contexts: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
+        self._startup: dict[str, Any] = settings.getdict("PLAYWRIGHT_CONTEXTS")
+        self._fetches_have_proxy = "proxy" in settings.getdict("RFC9309_FETCH_META")
+        self._named: WeakValueDictionary[str, BrowserContext] = WeakValueDictionary()
         self._warned: set[str] = set()
         #: How to follow a new page, for each context that has been gated.
         self.watchers: dict[BrowserContext, Watch] = {}
+        #: What the project asked for in each open context, before any relay.
+        self.options: dict[BrowserContext, dict[str, Any]] = {}
+        self.bridge = Bridge(self._loop, self.warn_once)
 
     def forget(self, context: BrowserContext) -> None:
         self.watchers.pop(context, None)
+        self.options.pop(context, None)
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:
@@ -85,29 +93,34 @@ class Renderer:
         return response
 
     def copy_proxy(self, source: Request, target: Request) -> None:
-        """Send a fetch of robots.txt the way that the browser would go."""
+        """Send a fetch of robots.txt the way that the browser would go, or raise ValueError."""
         if not source.meta.get("playwright"):
             return copy_proxy(source, target)
-        options = self._contexts.get(source.meta.get("playwright_context", "default"))
-        options = options or source.meta.get("playwright_context_kwargs") or {}
-        if options.get("proxy"):
-            proxies = Proxies.of_context(options["proxy"])
-        else:
-            proxies = Proxies.of_launch(
-                options if "user_data_dir" in options else self._launch_options
-            )
+        if self._fetches_have_proxy:
+            return None
         origin = origin_of(target.url) or ""
+        proxies = Proxies.of_page(self._options_of(source), self._launch_options)
         server = proxies.server_for(origin.partition(":")[0], *host_and_port(origin))
         if server is None:
-            copy_proxy(source, target)
-        elif server.scheme.startswith("socks"):
-            self.warn_once(
-                "Scrapy cannot use the browser's SOCKS proxy: robots.txt goes without it"
-            )
-        else:
-            target.meta["proxy"] = address(server)
-            if credentials := proxies.authorization(server):
-                target.headers[b"Proxy-Authorization"] = credentials
+            return copy_proxy(source, target)
+        url, login = address(server), proxies.authorization(server)
+        if server.scheme.startswith("socks"):
+            url, login = self.bridge.proxy_for(server)
+        elif server.scheme not in ("http", "https"):
+            raise ValueError(f"Scrapy cannot use the browser's {server.scheme} proxy")
+        target.meta["proxy"] = url
+        if login:
+            # With _auth_proxy, HttpProxyMiddleware keeps the login from any other proxy.
+            target.headers[b"Proxy-Authorization"], target.meta["_auth_proxy"] = login, url
+
+    def _options_of(self, request: Request) -> dict[str, Any]:
+        """Return the options of the context that a request is, or will be, rendered in."""
+        meta = request.meta
+        name, page = meta.get("playwright_context", "default"), meta.get("playwright_page")
+        for context in (getattr(page, "context", None), self._named.get(name)):
+            if context in self.options:
+                return self.options[context]
+        return self._startup.get(name, meta.get("playwright_context_kwargs")) or {}
 
     async def _bind(
         self, visit: Visit, theirs: Any, passed_in: Page | None, page: Page, request: Request
@@ -119,8 +132,10 @@ class Renderer:
             tabs.by_page[page].visit = visit
         else:
             adopt(page, tabs.open(page, visit), self.guard.limits.subresource_wait)
-        if options := request.meta.get("playwright_context_kwargs"):
-            self._contexts.setdefault(request.meta["playwright_context"], options)
+        if visit.own_page:
+            name = request.meta["playwright_context"]
+            self._named[name] = page.context
+            self._startup.pop(name, None)  # once closed, a context is made from a request's options
         await self._watch(page, visit)
         if theirs and not visit.error:
             await load_object(theirs)(page, request)
