@@ -86,7 +86,8 @@ def test_a_socks_proxy_carries_the_allowed_socket(site):
     with SocksProxy() as proxy:
         urls = [sockets.url("/private"), sockets.url("/public")]
         heard = listen(site, urls, launch={"proxy": {"server": proxy.url}})
-    assert heard == ["failed", "hello"] and proxy.targets.count(sockets.url("")[7:]) == 1
+    assert heard == ["failed", "hello"]
+    assert proxy.targets.count(sockets.url("")[7:]) == 2  # robots.txt, and one socket
 
 
 def test_a_context_behind_the_relay_gets_messages_unchanged(site):
