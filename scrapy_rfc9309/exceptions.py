@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from scrapy.exceptions import IgnoreRequest
 
+from ._core.masking import masked
 from ._core.rules import Decision
 from ._core.text import printable, without_passwords
 
@@ -15,13 +16,14 @@ class _NotSent(IgnoreRequest):
 
     def __init__(self, url: str, origin: str, cause: str) -> None:
         #: The URL at fault, which after a redirect in a browser is not the request's.
+        #: Keys in its query are masked in the message, and not here.
         self.url = without_passwords(url)
         self.origin = origin
-        self.cause = printable(without_passwords(cause))
-        super().__init__(self.url, self.origin, self.cause)
+        self.cause = printable(masked(cause))
+        super().__init__(masked(self.url), self.origin, self.cause)
 
     def __str__(self) -> str:
-        return f"{self._headline}: {printable(self.url)} ({self.cause})"
+        return f"{self._headline}: {printable(masked(self.url))} ({self.cause})"
 
 
 class RobotsDisallowed(_NotSent):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._core.agents import Agent
+from .._core.masking import masked
 from .reader import Record, read_log
 from .writer import AuditError
 
@@ -27,15 +28,16 @@ class Baseline:
     #: The `start` record of the spider's last run.
     start: Record
     files: dict[str, Seen] = field(default_factory=dict)
-    #: By origin and agent, the URLs whose last verdict was "allowed".
-    allowed: dict[tuple[str, Agent], dict[str, None]] = field(default_factory=dict)
+    #: By origin and agent, the URLs whose last verdict was "allowed": as logged, by their masked
+    #: form. The two differ in the log of an older release.
+    allowed: dict[tuple[str, Agent], dict[str, str]] = field(default_factory=dict)
 
     def add_decision(self, record: Record) -> None:
         urls = self.allowed.setdefault((record["origin"], tuple(record.get("agent", ()))), {})
         if record["verdict"] == "allowed":
-            urls[record["url"]] = None
+            urls[masked(record["url"])] = record["url"]
         elif record["verdict"] != "unreachable":  # an outage says nothing of the rules
-            urls.pop(record["url"], None)
+            urls.pop(masked(record["url"]), None)
 
 
 def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._core.masking import masked_data, may_hold_secret
 from . import FORMAT
 from .writer import AuditError
 
@@ -37,11 +38,13 @@ _RECORD, _START = '{"type":"', '{"type":"start"'
 Record = dict[str, Any]
 
 
-def read_log(path: Path, partial: bool = False) -> Iterator[tuple[int, Record]]:
+def read_log(
+    path: Path, partial: bool = False, *, mask: bool = False
+) -> Iterator[tuple[int, Record]]:
     """Yield each record with its line number. Raise AuditError for a missing or corrupt log.
 
     A killed run may leave half a line. That is skipped if the next run's `start` follows it, or
-    if it ends the log and `partial` is set.
+    if it ends the log and `partial` is set. `mask` is for the keys that older releases wrote.
     """
     started: set[str] = set()
     running: set[str] = set()
@@ -50,6 +53,8 @@ def read_log(path: Path, partial: bool = False) -> Iterator[tuple[int, Record]]:
         try:
             record = json.loads(line)
             _check(record, started, path)
+            if mask and record["type"] != "body" and may_hold_secret(line):
+                record = masked_data(record)
         except json.JSONDecodeError:
             if half and not line.startswith(_START):
                 raise half from None

@@ -111,7 +111,7 @@ class Summary:
 
     def _read(self, path: Path, partial: bool) -> None:
         runs: dict[str, Run] = {}
-        for line, record in read_log(path, partial):
+        for line, record in read_log(path, partial, mask=True):
             if record["type"] == "start":
                 runs[record["run"]] = Run(str(path), line, record)
                 continue

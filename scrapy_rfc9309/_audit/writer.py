@@ -13,6 +13,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from .._core.masking import masked_data, may_hold_secret
 from . import FORMAT
 
 _PLACEHOLDER = re.compile(r"%\((\w*)\)(s?)")
@@ -64,7 +65,10 @@ class AuditLog:
     def write(self, kind: str, now: float, **fields: Any) -> None:
         record = {"type": kind, "run": self._run, "time": round(now, 4)}
         record.update((name, value) for name, value in fields.items() if value is not None)
-        line = _encode(record).encode() + b"\n"
+        text = _encode(record)
+        if kind != "body" and may_hold_secret(text):  # a body is public, and must match its hash
+            text = _encode(masked_data(record))
+        line = text.encode() + b"\n"
         try:
             while line:
                 line = line[self._file.write(line) :]

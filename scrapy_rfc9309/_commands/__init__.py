@@ -10,7 +10,8 @@ from contextlib import suppress
 from scrapy.commands import ScrapyCommand, ScrapyHelpFormatter
 from scrapy.exceptions import UsageError
 
-from .._core.text import printable, without_passwords
+from .._core.masking import masked
+from .._core.text import printable
 from .actions import ACTIONS
 
 _DESCRIPTION = (
@@ -58,12 +59,12 @@ class RobotsCommand(ScrapyCommand):
         try:
             self.exitcode = run(operands, opts, self.settings)
         except UsageError as error:
-            raise UsageError(printable(without_passwords(str(error))), print_help=False) from None
+            raise UsageError(printable(masked(str(error))), print_help=False) from None
         except BrokenPipeError:
             self.exitcode = 1
         except Exception as error:
             print(
-                f"scrapy robots {action}: {printable(without_passwords(str(error)))}",
+                f"scrapy robots {action}: {printable(masked(str(error)))}",
                 file=sys.stderr,
             )
             self.exitcode = 1
@@ -92,7 +93,7 @@ class RobotsCommand(ScrapyCommand):
         action = ACTIONS[name]
         for operand in operands:
             if operand.startswith("-") and operand != "-":
-                raise UsageError(f"unknown option {printable(operand)}")
+                raise UsageError(f"unknown option {printable(masked(operand))}")
         for flag, attribute in self._names.items():
             if flag not in action.options and getattr(opts, attribute) is not None:
                 raise UsageError(f"{name} does not take {flag}")

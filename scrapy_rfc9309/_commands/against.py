@@ -65,7 +65,10 @@ def repeat(baseline: Baseline, dry_run: DryRun, settings: Settings | None) -> No
     origins = {origin for origin, _ in batches}
     batches |= {(origin, ()): {} for origin in baseline.files if origin not in origins}
     dry_run.requests = [
-        Request(origin + ROBOTS_PATH, meta={SAME_ORIGIN: urls, "robots_agent": agent or None})
+        Request(
+            origin + ROBOTS_PATH,
+            meta={SAME_ORIGIN: list(urls.values()), "robots_agent": agent or None},
+        )
         for (origin, agent), urls in batches.items()
     ]
     if settings is None:
@@ -105,10 +108,22 @@ def conclusion(found: list[Change], pairs: list[tuple[Baseline, DryRun]]) -> str
     origins = {origin for _, dry_run in pairs for origin in dry_run.files}
     changed = {change.origin for change in found if change.diff}
     forbidden = {url for change in found for url in change.forbidden}
+    undecided = len(_undecided(pairs))
     return (
         f"{counted(len(origins), 'origin')} checked, {len(changed):,} with a changed robots.txt. "
         f"Allowed before, and not now: {counted(len(forbidden), 'URL')}."
-    )
+    ) + f" Not judged: {counted(undecided, 'URL')}." * bool(undecided)
+
+
+def not_judged(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
+    return [
+        f"{url} is not judged: a rule depends on a masked value. Check the real URL"
+        for url in _undecided(pairs)[:_MOST_URLS_SHOWN]
+    ]
+
+
+def _undecided(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
+    return list(dict.fromkeys(url for _, dry_run in pairs for url in dry_run.undecided))
 
 
 def _diff(origin: str, before: Seen | None, now: CheckedFile) -> list[str]:

@@ -17,8 +17,9 @@ from w3lib.encoding import html_to_unicode
 
 from .._audit.baseline import read_baselines
 from .._core.agents import read_agent
+from .._core.masking import masked, masked_data
 from .._core.origins import origin_of
-from .._core.text import printable, without_passwords
+from .._core.text import printable
 from .._core.usage import read_purposes
 from . import against
 from .dry_run import DryRun, Options, run_all
@@ -49,7 +50,7 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
             _complain(f"{problem}, so it is not checked")
     findings = [finding for dry_run in dry_runs for finding in dry_run.findings]
     if opts.format == "json":
-        print(json.dumps([finding.encode() for finding in findings], indent=2))
+        print(json.dumps([masked_data(finding.encode()) for finding in findings], indent=2))
     else:
         _print(_lines(dry_runs))
         _print(remarks(findings))
@@ -72,10 +73,12 @@ def _check_against(
     changes = against.changes(pairs)
     forbidden = [finding for change in changes for finding in change.forbidden.values()]
     if opts.format == "json":
-        print(json.dumps([change.encode() for change in changes], indent=2))
+        print(json.dumps([masked_data(change.encode()) for change in changes], indent=2))
     else:
         _print(line for change in changes for line in change.lines())
         _print([*remarks(forbidden), against.conclusion(changes, pairs)])
+    for line in against.not_judged(pairs):
+        _complain(line)
     return max(exit_code(forbidden), failed)
 
 
@@ -152,8 +155,8 @@ def _lines(dry_runs: list[DryRun]) -> Iterator[str]:
 
 def _print(lines: Iterable[str]) -> None:
     for line in lines:
-        print(printable(line))
+        print(printable(masked(line)))
 
 
 def _complain(problem: str) -> None:
-    print(f"scrapy robots check: {printable(without_passwords(problem))}", file=sys.stderr)
+    print(f"scrapy robots check: {printable(masked(problem))}", file=sys.stderr)

@@ -23,13 +23,14 @@ from .._admission import Verdict
 from .._api import ask
 from .._components.extension import crawl_of
 from .._core.agents import Agent
+from .._core.masking import masked, secret_values, stand_ins
 from .._core.origins import origin_of
+from .._core.overrides import read_overrides
 from .._core.policy import is_robots_txt
-from .._core.records import within_limit
+from .._core.records import as_text, to_utf8, within_limit
 from .._core.rules import ROBOTS_PATH, Decision, Rules, visit_time_of
 from .._core.state import OriginState
 from .._core.status import RobotsFile
-from .._core.text import without_passwords
 from .._core.traps import find_traps, merged_group_cause
 from .._core.usage import RobotsUsage
 from .._robots.hop import HOP
@@ -75,6 +76,8 @@ class DryRun:
         self.settings: dict[str, Any] = {}
         self.findings: list[Finding] = []
         self.files: dict[str, CheckedFile] = {}  # by origin
+        #: Masked URLs whose verdict depends on the real value.
+        self.undecided: list[str] = []
         self.error: str | None = None
         self._urls: list[str] = []
         self._found: dict[int, list[Finding]] = {}
@@ -110,13 +113,18 @@ class DryRun:
         verdict = await ask(crawler, request)
         found = [self._finding(self._urls[number], verdict)]
         if SAME_ORIGIN in request.meta:
-            found = []
+            found, named = [], _named_values(crawler, verdict)
             for count, url in enumerate(request.meta.pop(SAME_ORIGIN), 1):
                 if count % _URLS_AT_A_TIME == 0:  # or other origins' fetches would time out
                     await crawl.lifecycle.clock.sleep(0)
-                verdict = await ask(crawler, request.replace(url=url))
-                if verdict and verdict.error:
-                    found.append(self._finding(url, verdict))
+                verdicts = [
+                    await ask(crawler, request.replace(url=each)) for each in stand_ins(url, named)
+                ]
+                refusals = [each for each in verdicts if each and each.error]
+                if len(refusals) == len(verdicts):
+                    found.append(self._finding(url, refusals[0]))
+                elif refusals:
+                    self.undecided.append(url)
         elif verdict and number in self._sitemap_lists:
             assert crawler.engine
             for url in _sitemaps(verdict.state):
@@ -160,9 +168,7 @@ class DryRun:
         return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
 
     def _finding(self, url: str, verdict: Verdict | None) -> Finding:
-        finding = Finding(
-            without_passwords(url), verdict.decision if verdict else _NOT_HTTP, self.name
-        )
+        finding = Finding(masked(url), verdict.decision if verdict else _NOT_HTTP, self.name)
         if verdict is None:
             return finding
         state, policy = verdict.state, verdict.policy
@@ -179,6 +185,15 @@ class DryRun:
             cause = merged_group_cause(state.robots.body, finding.agent, verdict.request.site_url)
             finding.file.causes[finding.agent] = cause
         return finding
+
+
+def _named_values(crawler: Crawler, verdict: Verdict | None) -> dict[str, dict[str, list[str]]]:
+    """Return the values that robots.txt and the overrides give to parameters that are masked."""
+    texts = [as_text(to_utf8(verdict.state.robots.body))] if verdict else []
+    overrides = read_overrides(crawler.settings["RFC9309_OVERRIDES"], "RFC9309_OVERRIDES")
+    texts += (repr(each.entry) for each in overrides)
+    texts.append(repr(getattr(crawler.spider, "robots_overrides", "")))
+    return secret_values("\n".join(texts))
 
 
 async def _read_file(

@@ -11,10 +11,11 @@ from typing import Any
 from .agents import Agent, is_token
 from .escapes import targets_of
 from .extensions import FOREVER
+from .masking import masked
 from .origins import host_and_port, normal_host
 from .patterns import Patterns
 from .rules import Decision
-from .text import did_you_mean, without_passwords
+from .text import did_you_mean
 
 _KEYS = [
     *("agent", "host", "allow", "disallow", "crawl_delay", "min_delay", "on_status", "scope"),
@@ -82,18 +83,19 @@ def read_overrides(value: object, source: str) -> list[Override]:
         try:
             value = json.loads(value.strip() or "[]")
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{source} is {value!r}; expected a JSON list ({error})") from None
+            problem = f"{source} is {value!r}; expected a JSON list ({error})"
+            raise ValueError(masked(problem)) from None
     if value is None:
         return []
     if not isinstance(value, (list, tuple)):
-        raise ValueError(f"{source} is {value!r}; expected a list of dicts")
+        raise ValueError(masked(f"{source} is {value!r}; expected a list of dicts"))
     overrides = []
     for index, entry in enumerate(value):
         name = f"{source}[{index}]"
         try:
             overrides.append(_read_entry(name, entry))
         except ValueError as error:
-            raise ValueError(without_passwords(f"{name}, {entry!r}: {error}")) from None
+            raise ValueError(masked(f"{name}, {entry!r}: {error}")) from None
     return overrides
 
 

@@ -10,7 +10,6 @@ from typing import Any
 from .._audit.writer import AuditError, AuditLog
 from .._core.rules import ROBOTS_PATH
 from .._core.status import FetchError, Meaning, meaning_of
-from .._core.text import without_passwords
 from .._runtime.clock import Clock
 from .._runtime.requests import Kind, OutgoingRequest
 from ..exceptions import UsageReserved
@@ -129,7 +128,7 @@ class AuditRecords:
 def _about(request: OutgoingRequest) -> dict[str, Any]:
     return {
         "origin": request.origin,
-        "url": without_passwords(request.site_url),
+        "url": request.site_url,
         "via": request.via,
         "subresource": request.kind is Kind.SUBRESOURCE or None,
     }

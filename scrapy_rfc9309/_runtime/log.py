@@ -1,4 +1,4 @@
-"""The crawl's log. Every line passes here, so none holds a password or a control character."""
+"""The crawl's log. Every line passes here, so none holds a secret or a control character."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from functools import partialmethod
 
 from scrapy.crawler import Crawler
 
-from .._core.text import printable, without_passwords
+from .._core.masking import masked
+from .._core.text import printable
 
 logger = logging.getLogger("scrapy_rfc9309")
 
@@ -18,7 +19,7 @@ class Log:
 
     def write(self, level: int, *lines: str) -> None:
         if logger.isEnabledFor(level):
-            message = "\n  ".join(printable(without_passwords(line)) for line in lines)
+            message = "\n  ".join(printable(masked(line)) for line in lines)
             logger.log(level, "%s%s", self._prefix, message, extra={"spider": self._crawler.spider})
 
     debug = partialmethod(write, logging.DEBUG)
