@@ -52,6 +52,7 @@ class Config:
     parser: Any  # the project's ROBOTSTXT_PARSER, not yet imported
     retry_enabled: bool
     retries: int
+    retry_statuses: frozenset[int]
     #: Only the HTTP cache answers requests.
     offline: bool
     cache_ttl: float
@@ -88,6 +89,7 @@ def read_config(settings: BaseSettings) -> Config:
         parser=settings["ROBOTSTXT_PARSER"] if own_parser else None,
         retry_enabled=retry_enabled,
         retries=max(settings.getint("RETRY_TIMES"), 0) if retry_enabled and enforcing else 0,
+        retry_statuses=frozenset(map(int, settings.getlist("RETRY_HTTP_CODES"))),
         offline=all(map(settings.getbool, ("HTTPCACHE_ENABLED", "HTTPCACHE_IGNORE_MISSING"))),
         cache_ttl=_number(settings, "RFC9309_CACHE_TTL"),
         unreachable_ttl=_number(settings, "RFC9309_UNREACHABLE_TTL"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -28,15 +29,15 @@ else:
 class Downloader:
     """Builds the project's own DOWNLOADER, extended so that every request is admitted."""
 
-    def __new__(cls, crawler: Crawler) -> Any:
+    def __new__(cls, crawler: Crawler, *args: Any, **kwargs: Any) -> Any:
         own = fallback(crawler.settings, "DOWNLOADER", "scrapy.core.downloader.Downloader")
-        return extend(own, _Admitting)(crawler)
+        return extend(own, _Admitting)(crawler, *args, **kwargs)
 
 
 class _Admitting(_Base):
-    def __init__(self, crawler: Crawler) -> None:
+    def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
         extension, settings = extension_of(crawler), crawler.settings
-        super().__init__(crawler)
+        super().__init__(crawler, *args, **kwargs)
         try:
             for middleware in (RobotsMiddleware, RefusalMiddleware):
                 check_enabled(settings, "DOWNLOADER_MIDDLEWARES", middleware)
@@ -55,12 +56,13 @@ class _Admitting(_Base):
         # Scrapy still passes the spider to a `fetch` that requires it.
         self._rfc9309_pass_spider = "spider" in get_spec(super().fetch)[0]
 
-    def fetch(self, request: Request, spider: Any = None) -> Any:
+    def fetch(self, request: Request, *args: Any, **kwargs: Any) -> Any:
         crawl = self._rfc9309
         download = crawl.steps.begin(request)
-        spider = self.crawler.spider if self._rfc9309_pass_spider else spider
+        if self._rfc9309_pass_spider and not args and "spider" not in kwargs:
+            args = (self.crawler.spider,)
         try:
-            fetching: Any = super().fetch(download.request, *([spider] if spider else ()))
+            fetching: Any = super().fetch(download.request, *args, **kwargs)
             if not isinstance(fetching, Deferred):
                 fetching = succeed(fetching).addCallback(deferred_from_coro)
         except Exception:
@@ -69,19 +71,20 @@ class _Admitting(_Base):
             self.active.discard(download.request)
         return fetching.addBoth(crawl.responses.finish, download)
 
-    def needs_backout(self) -> bool:
+    def needs_backout(self, *args: Any, **kwargs: Any) -> bool:
         concurrency, overflow = self._rfc9309.concurrency, self._rfc9309.overflow
         if concurrency.has_waiters() or (overflow and overflow.is_full()):
             return True
         waiting = len(concurrency.suspended) if self.total_concurrency > 0 else 0
         self.total_concurrency += waiting
         try:
-            return super().needs_backout()
+            return super().needs_backout(*args, **kwargs)
         finally:
             self.total_concurrency -= waiting
 
-    def _enqueue_request(self, request: Request) -> Any:
-        return self._rfc9309.steps.enqueue(request, super()._enqueue_request)
+    def _enqueue_request(self, request: Request, *args: Any, **kwargs: Any) -> Any:
+        enqueue = partial(super()._enqueue_request, request, *args, **kwargs)
+        return self._rfc9309.steps.enqueue(request, enqueue)
 
 
 class _Active(set[Request]):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from scrapy import Request
@@ -45,25 +46,28 @@ class _Waiting(_Base):
     _rfc9309: Crawl
     _rfc9309_asking = False
 
-    def next_request(self) -> Request | None:
+    def next_request(self, *args: Any, **kwargs: Any) -> Request | None:
         overflow = self._rfc9309.overflow
+        take = partial(super().next_request, *args, **kwargs)
         if overflow is None or self._rfc9309_asking:  # one that skips requests calls itself
-            return super().next_request()
+            return take()
         self._rfc9309_asking = True
         try:
-            request = self._rfc9309.buckets.dequeued = overflow.next_request(super().next_request)
+            request = self._rfc9309.buckets.dequeued = overflow.next_request(take)
         finally:
             self._rfc9309_asking = False
         return request
 
-    def has_pending_requests(self) -> bool:
+    def has_pending_requests(self, *args: Any, **kwargs: Any) -> bool:
         overflow = self._rfc9309.overflow
-        return bool(overflow and overflow.has_pending_requests()) or super().has_pending_requests()
+        return bool(overflow and overflow.has_pending_requests()) or super().has_pending_requests(
+            *args, **kwargs
+        )
 
-    def close(self, reason: str) -> Any:
+    def close(self, *args: Any, **kwargs: Any) -> Any:
         try:
             if self._rfc9309.overflow:
                 self._rfc9309.overflow.give_back()
         finally:
-            closed = super().close(reason) if hasattr(super(), "close") else None
+            closed = super().close(*args, **kwargs) if hasattr(super(), "close") else None
         return closed

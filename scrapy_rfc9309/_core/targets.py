@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes, urldefrag, urlsplit
 
@@ -34,6 +34,14 @@ def carries(url: str, parts: Iterable[str], site_url: str) -> bool:
         host = (urlsplit(page).hostname or "").encode()
         return wanted.replace(host, host.decode("idna").encode(), 1) in text
     return False
+
+
+def texts_of(body: bytes, headers: Mapping[bytes, list[bytes]]) -> Iterator[str]:
+    """Yield the parts of a request, besides its URL, in which an API may be given a page's."""
+    yield body.decode("latin-1")
+    for name, values in headers.items():
+        if name != b"Referer":
+            yield from (value.decode("latin-1") for value in values)
 
 
 def _unescaped(text: bytes) -> bytes:

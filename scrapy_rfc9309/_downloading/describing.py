@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,11 +11,11 @@ from scrapy.utils.misc import load_object
 
 from .._core.agents import Agent
 from .._core.escapes import requoted
+from .._core.masking import masked
 from .._core.origins import origin_of
 from .._core.rules import ROBOTS_PATH
 from .._core.table import Table
-from .._core.targets import carries
-from .._core.text import without_passwords
+from .._core.targets import carries, texts_of
 from .._robots.identity import Identity
 from .._runtime.requests import Kind, OutgoingRequest, checked_origin
 from .._scheduling.requeueing import TARGET, site_url_of
@@ -41,7 +40,9 @@ class Describer:
         if hop:
             kind = Kind.ROBOTS if hop.path == ROBOTS_PATH else Kind.TDMREP
             host = checked_origin(hop.url) or ""
-            return OutgoingRequest(url, hop.url, host, hop.page.agent, request, kind, "robots")
+            # Its source is the page, since only the project's own request addresses an origin.
+            page = hop.page
+            return OutgoingRequest(url, hop.url, host, page.agent, page.source, kind, "robots")
         site_url, bypass = url, bool(meta.get("dont_obey_robotstxt"))
         if TARGET in meta or _TARGET_URL in meta:
             site_url, bypass = _target(request, bypass)
@@ -91,7 +92,7 @@ def _target(request: Request, bypass: bool) -> tuple[str, bool]:
     with suppress(ValueError):
         origin = origin_of(named) if isinstance(named, str) else None
     if origin is None:
-        shown = without_passwords(repr(named))
+        shown = masked(repr(named))
         raise ValueError(
             f"meta {_TARGET_URL} is {shown}; expected a URL like https://example.com/a"
         )
@@ -110,15 +111,8 @@ def pass_on_target(old: OutgoingRequest, new: Request, answered: bool) -> None:
         # A response leads on to another page, unless a scraping API redirects within itself.
         if answered and (old.url == old.site_url or origin_of(new.url) != origin_of(old.url)):
             new.meta.pop(_TARGET_URL, None)
-        elif carries(new.url, _texts(new), old.site_url):
+        elif carries(new.url, texts_of(new.body, new.headers), old.site_url):
             new.meta[TARGET] = [new.url, old.site_url, old.bypass]
-
-
-def _texts(request: Request) -> Iterator[str]:
-    yield request.body.decode("latin-1")
-    for name, values in request.headers.items():
-        if name != b"Referer":
-            yield from (value.decode("latin-1") for value in values)
 
 
 class _Seen:

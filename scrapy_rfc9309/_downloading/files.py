@@ -13,6 +13,7 @@ from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 
 from .._core.origins import origin_of
+from .._core.rules import ROBOTS_PATH
 from .._core.status import Meaning, meaning_of
 from .._robots.hop import HOP, Hop
 from .._robots.plugins import limit_curl, response_in, withhold_splash_login
@@ -41,17 +42,22 @@ class FileDownloader:
         #: Whether a fetch must not wait for room in its host's download slot. A rendered page may
         #: fill that while it waits for the fetch, and a trial run must hold up no page.
         self.own_slot = not config.enforcing
+        self._middleware_fetches = False
 
     async def download(self, hop: Hop) -> Response:
         hop.trial = not self._config.enforcing
         request = hop.request(self._settings, self._config.fetch_meta, self.copy_proxy)
         limit_curl(request, self._config.max_size + _CURL_MARGIN)
         withhold_splash_login(hop.page.source, request, self._crawler.spider)
+        if hop.third_party and self._middleware_fetches:
+            # The last check cannot reach this request, so Scrapy's middlewares must add no key.
+            for name in (b"Authorization", *self._settings.getdict("DEFAULT_REQUEST_HEADERS")):
+                request.headers.setlistdefault(name)
         if self.own_slot:
             self._move_to_own_slot(hop, request)
         with self._stopper.downloading():
             try:
-                response = await self._through_middlewares(request)
+                response = await self._through_middlewares(hop, request)
             except Exception as error:
                 if hop.response is not None:  # a middleware dropped what came back
                     return hop.response
@@ -66,6 +72,7 @@ class FileDownloader:
                 if isinstance(error, IgnoreRequest):
                     raise
                 raise IgnoreRequest(f"{error!r}; RFC9309_FETCH_META can set meta") from error
+        self._middleware_fetches |= hop.sent and not hop.reached_handler and not hop.probe
         if hop.error and (not response.body or meaning_of(response.status) is Meaning.UNREACHABLE):
             raise hop.error  # a middleware has made up a response in its place
         sent = hop.response
@@ -89,8 +96,10 @@ class FileDownloader:
         own = internals.slot_of(self.downloader, request)[1]
         own.delay, own.lastseen = hosts.delay, max(own.lastseen, hosts.lastseen)
 
-    async def _through_middlewares(self, request: Request) -> Response:
-        if self.engine and self.engine.spider:
+    async def _through_middlewares(self, hop: Hop, request: Request) -> Response:
+        # The engine counts a response for CLOSESPIDER_PAGECOUNT, so it gets only Scrapy's own kind.
+        as_scrapy_would = hop.path == ROBOTS_PATH and not (hop.trial or hop.probe)
+        if as_scrapy_would and self.engine and self.engine.spider:
             return await self.engine.download_async(request)
         result: Request | Response = request
         while isinstance(result, Request):

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 from scrapy import Request
 from scrapy.core.downloader import Downloader
@@ -62,7 +62,9 @@ class Steps:
         self._foreign = foreign_middlewares
         self._describer = Describer(identity, downloader.settings)
         self._agents = AgentsSent()
-        self._handler: Send = downloader.handlers.download_request_async
+        self._handler: Callable[..., Awaitable[Response]] = (
+            downloader.handlers.download_request_async
+        )
         self._fail_on_data_loss = downloader.settings.getbool("DOWNLOAD_FAIL_ON_DATALOSS")
         self._middleware_has_fetched = False
         self._downloads = shared.downloads
@@ -111,10 +113,12 @@ class Steps:
             return download.requeue()
         return None
 
-    async def enqueue(self, request: Request, enqueue: Send) -> Response | Request:
+    async def enqueue(
+        self, request: Request, enqueue: Callable[[], Awaitable[Response]]
+    ) -> Response | Request:
         download = self._downloads.get(request)
         if download is None:
-            return await enqueue(request)
+            return await enqueue()
         if download.hop and download.hop.probe:
             self.note_agent(download)
             return TextResponse(request.url, body=b"User-agent: *\n", flags=["cached"])
@@ -132,7 +136,7 @@ class Steps:
                     self._shared.buckets.read_limit(download.bucket)
                 if self._admission.enforcing and not concurrency.slot_has_room(key):
                     await concurrency.wait_for_slot(key, request)
-                return await enqueue(request)
+                return await enqueue()
             except NotYet as not_yet:
                 download.release()
                 download.not_before = max(download.not_before, not_yet.not_before)
@@ -149,21 +153,24 @@ class Steps:
                 if key is not None:
                     concurrency.leave_slot(key)
 
-    async def send(self, request: Request) -> Response:
+    async def send(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        def handler(request: Request) -> Awaitable[Response]:
+            return self._handler(request, *args, **kwargs)
+
         download = self._downloads.get(request)
         if download is None or not download.unsent:
-            return await self._send_unannounced(request)
+            return await self._send_unannounced(request, handler)
         verdict = download.verdict
         if verdict is None:
-            return await self._handler(request)
+            return await handler(request)
         if verdict.request.url != request.url or download.phase is Phase.NEW:
             raise NotYet
         if self.renderer and request.meta.get("playwright") and not download.hop:
             self._identity.check_user_agent(verdict.request.agent, request)
-            response = await self.renderer.render(download, self._handler)
+            response = await self.renderer.render(download, handler)
         else:
             await download.confirm()
-            response = await self._call_handler(download)
+            response = await self._call_handler(download, handler)
         if download.phase is Phase.REFUSED and self._shared.http_cache:
             keep_out_of_cache(request)
         return response
@@ -240,7 +247,7 @@ class Steps:
         if download.phase is Phase.NEW:
             await download.admit()
 
-    async def _call_handler(self, download: Download) -> Response:
+    async def _call_handler(self, download: Download, handler: Send) -> Response:
         request, hop, concurrency = download.request, download.hop, self._shared.concurrency
         assert download.verdict
         meta, own = request.meta, request.meta.get(_DATA_LOSS)
@@ -249,13 +256,13 @@ class Steps:
         concurrency.in_handlers += 1
         try:
             if hop:
-                hop.before_sending(request)
                 self._files.share_delay(hop, request)
-                response = await download.lifecycle.abortable(self._handler(request))
+                sending = handler(hop.before_sending(request))
+                response = await download.lifecycle.abortable(sending)
                 hop.received(response)
             else:
                 self._identity.check_user_agent(download.verdict.request.agent, request)
-                response = await self._handler(request)
+                response = await handler(request)
         except Exception as error:
             if hop:
                 hop.error = error
@@ -275,19 +282,19 @@ class Steps:
             raise internals.data_loss_error()
         return response
 
-    async def _send_unannounced(self, request: Request) -> Response:
+    async def _send_unannounced(self, request: Request, handler: Send) -> Response:
         """Admit a request that has reached the handlers without passing `Downloader.fetch`."""
         download = Download(self._shared, request, None)
         outgoing = self._describer.describe(download, False)
         if outgoing is None:
-            return await self._handler(request)
+            return await handler(request)
         try:
             download.accept(await self._admission.decide(outgoing, download))
             while download.phase is not Phase.SENT:
                 await download.admit()
                 with suppress(NotYet):
                     await download.confirm()
-            return await self._call_handler(download)
+            return await self._call_handler(download, handler)
         finally:
             download.finish()
 

@@ -2,37 +2,44 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
+from copy import deepcopy
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from scrapy import Request
+from scrapy.utils.url import url_is_from_any_domain
 
-from .._runtime.internals import choose_slot, chosen_slot
 from .plugins import FROM_POOL
 
-_TRANSPORT_META = (
-    FROM_POOL,
-    "bindaddress",
-    "download_timeout",
-    "ftp_passive",
-    "impersonate",
-    "max_proxies_to_try",
-)
 _LOGIN_META = (
     "cookiejar",
     "dont_merge_cookies",
+    "download_slot",
     "ftp_password",
     "ftp_user",
     "http_auth_domain",
     "http_pass",
     "http_user",
 )
+# Meta that is private, tells the page's history, or chooses how a response is made or handled.
+# The proxy, and the meta of plugins that we know, are passed on elsewhere.
+_PAGE_META = re.compile(
+    r"^(_|handle_httpstatus_|impersonate_|redirect_|robots_|zyte_api)"
+    r"|^(cache_timestamp|delay|depth|download_latency|ftp_local_filename|is_start_request"
+    r"|max_retry_times|proxy|retry_times|verbatim_url)$"
+    r"|javascript|playwright|p[uy]ppeteer|render|screenshot|selenium|splash"
+).search
 # Any other header may be a login, such as an API key.
-_ABOUT_THE_PAGE = (b"Accept", b"Content-", b"If-", b"Proxy-", b"Range", b"Referer", b"Expect")
+_PAGE_HEADERS = (b"Accept", b"Content-", b"If-", b"Proxy-", b"Range", b"Referer", b"Expect")
 
 
 def inherit_transport(source: Request, target: Request) -> None:
-    target.meta.update({key: source.meta[key] for key in _TRANSPORT_META if key in source.meta})
+    """Any meta key of the project's own may be the one that turns on its proxy."""
+    for key, value in source.meta.items():
+        wanted = key == FROM_POOL or not (key in _LOGIN_META or _PAGE_META(str(key)))
+        if wanted and _is_plain(value):
+            target.meta[key] = deepcopy(value)
     if source.headers and (user_agent := source.headers.get(b"User-Agent")):
         target.headers[b"User-Agent"] = user_agent
 
@@ -40,14 +47,34 @@ def inherit_transport(source: Request, target: Request) -> None:
 def inherit_login(source: Request, target: Request) -> None:
     """For a target on the source's own origin."""
     target.meta.update({key: source.meta[key] for key in _LOGIN_META if key in source.meta})
-    if source.cookies:
-        target.cookies = source.cookies
     for name, values in source.headers.items():
-        if not name.startswith(_ABOUT_THE_PAGE):
+        if not name.startswith(_PAGE_HEADERS):
             target.headers.setlist(name, values)
     if "@" in source.url and (parts := urlsplit(source.url)).username and parts.scheme != "ftp":
         # As a header, because Scrapy logs the URL.
         login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
         target.headers.setdefault(b"Authorization", b"Basic " + b64encode(login))
-    if (slot := chosen_slot(source)) is not None:
-        choose_slot(target, slot)
+
+
+def own_cookies(source: Request) -> dict[bytes, bytes]:
+    """Return the `cookies` of a request. Set on ours, they would enter the jar for every path."""
+    given = source.cookies
+    if not isinstance(given, dict):
+        given = {
+            each.get("name", ""): each.get("value", "")
+            for each in given
+            if not each.get("domain")
+            or url_is_from_any_domain(source.url, [_bytes(each["domain"]).decode().lstrip(".")])
+        }
+    return {_bytes(name): _bytes(value) for name, value in given.items()}
+
+
+def _bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode()
+
+
+def _is_plain(value: object, depth: int = 3) -> bool:
+    if type(value) in (dict, list, tuple) and isinstance(value, (dict, list, tuple)):
+        members = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(each, depth - 1) for each in members)
+    return value is None or isinstance(value, (str, bytes, int, float))

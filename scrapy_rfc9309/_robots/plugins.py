@@ -29,7 +29,8 @@ _CURL = {
         r"^(auth|cookies|headers)$",
     ),
     "impersonate_curl_options": (
-        r"SSL|TLS|PROXY|RESOLVE|DNS|TIMEOUT|^(CA|CONNECT_TO|DOH|ECH|HTTP[23_]|INTERFACE|KEYPASSWD)",
+        r"SSL|TLS|PROXY|RESOLVE|DNS|TIMEOUT|^(CA|CONNECT_TO|DOH|ECH|HTTP[23_]|INTERFACE|KEYPASSWD)"
+        r"|^MAXFILESIZE",
         r"^(COOKIE$|HTTPAUTH|HTTPHEADER$|PASSWORD|USER|XOAUTH2)",
     ),
 }
@@ -45,6 +46,15 @@ def curl_meta(source: Request, login: bool) -> dict[str, Any]:
                 for option, value in options.items()
                 if wanted.search(str(getattr(option, "name", option)))
             }
+    return meta
+
+
+def without_logins(request: Request) -> dict[str, Any]:
+    """Return a request's meta, less the logins that a download handler would read from it."""
+    meta = request.meta | curl_meta(request, login=False)
+    for mode in (_ZYTE_MANUAL, _ZYTE_AUTOMAP):
+        if isinstance(params := meta.get(mode), Mapping):
+            meta[mode] = {k: v for k, v in params.items() if k not in _ZYTE_LOGIN or v is None}
     return meta
 
 

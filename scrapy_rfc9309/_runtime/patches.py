@@ -24,8 +24,8 @@ def before_closing(engine: ExecutionEngine, hook: Callable[[str], str]) -> None:
     """
     close = engine.close_spider_async
 
-    async def close_spider_async(*, reason: str = "cancelled") -> None:
-        await close(reason=hook(reason))
+    async def close_spider_async(*args: Any, reason: str = "cancelled", **kwargs: Any) -> None:
+        await close(*args, reason=hook(reason), **kwargs)
 
     engine.close_spider_async = close_spider_async  # type: ignore[method-assign]
 
@@ -54,8 +54,8 @@ class DownloadStopper:
             if not self._downloads:
                 self._manager.send_catch_log = self._send  # type: ignore[method-assign]
 
-    def _filter(self, signal: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
-        results = self._send(signal, **kwargs)
+    def _filter(self, signal: Any, *args: Any, **kwargs: Any) -> list[tuple[Any, Any]]:
+        results = self._send(signal, *args, **kwargs)
         if signal is signals.bytes_received or signal is signals.headers_received:
             stop = self._rule(kwargs["request"], len(kwargs.get("data", b"")))
             if stop is not None:

@@ -15,6 +15,7 @@ from .._core.retry_after import retry_after
 from ..exceptions import RobotsUnreachable
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
+IDEMPOTENT = frozenset({"DELETE", "GET", "HEAD", "OPTIONS", "PUT", "TRACE"})  # RFC 9110 §9.2.2
 
 
 class Kind(Enum):
