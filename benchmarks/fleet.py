@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from scrapy_rfc9309._audit.reader import read_log
+from scrapy_rfc9309._reports.audit.reader import read_log
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
 from .child import OURS, launch, measure

@@ -11,8 +11,8 @@ from functools import partial
 from itertools import count
 from math import inf
 
-from scrapy_rfc9309._core.answers import read_answer
-from scrapy_rfc9309._core.pace import Pace, Sent
+from scrapy_rfc9309._throttle.answers import read_answer
+from scrapy_rfc9309._throttle.pace import Pace, Sent
 
 LATENCY = 0.1
 Limit = Callable[[float], float]  # the time -> requests a second

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from scrapy_rfc9309._audit.page import as_html
-from scrapy_rfc9309._audit.summary import Summary
-from scrapy_rfc9309._core.policy import Policy
-from scrapy_rfc9309._core.state import OriginState, origin_table
-from scrapy_rfc9309._core.status import RobotsFile
-from scrapy_rfc9309._core.table import Table
-from scrapy_rfc9309._runtime.limits import Limits
+from scrapy_rfc9309._base.bounds import Bounds
+from scrapy_rfc9309._base.table import Table
+from scrapy_rfc9309._reports.audit.page import as_html
+from scrapy_rfc9309._reports.audit.summary import Summary
+from scrapy_rfc9309._robots.policy import Policy
+from scrapy_rfc9309._robots.state import OriginState, origin_table
+from scrapy_rfc9309._robots.status import RobotsFile
 
 from .child import peak_mib
 from .crawls import Row, ratio
@@ -29,7 +29,7 @@ def _fresh(function: Callable[..., float], *arguments: Any) -> float:
 
 
 def _visit(count: int) -> Table[OriginState]:
-    origins = origin_table(Limits().idle_origin_bytes)
+    origins = origin_table(Bounds().idle_origin_bytes)
     for number in range(count):
         state = origins[f"https://site{number}.example"]
         body = b"User-agent: *\n" + b"".join(b"Disallow: /%d/%d\n" % (number, n) for n in range(12))

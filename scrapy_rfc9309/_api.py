@@ -11,11 +11,11 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ._admission import Verdict
-from ._components.extension import crawl_of
-from ._core.rules import Decision, Rules
-from ._core.usage import Preference, combine
-from ._robots.usage import page_directives, response_preferences
-from ._runtime.waiting import Waiter
+from ._base.waiting import Waiter
+from ._robots.reservations import page_directives, response_preferences
+from ._robots.rules.parser import Decision, Rules
+from ._robots.usage import Preference, combine
+from ._scrapy.components.extension import crawl_of
 from .exceptions import RobotsUnreachable
 
 _NO_ROBOTS_TXT = Decision(allowed=True, reason="only http, https and ftp URLs have a robots.txt")

@@ -12,11 +12,11 @@ from typing import Any
 from scrapy.settings import BaseSettings
 from scrapy.utils.project import data_path
 
-from ._core.agents import Agent, read_agent
-from ._core.extensions import FOREVER
-from ._core.overrides import Override, read_overrides
-from ._core.text import did_you_mean
-from ._core.usage import read_purposes
+from ._base.text import did_you_mean
+from ._robots.agents import Agent, read_agent
+from ._robots.overrides import Override, read_overrides
+from ._robots.rules.extensions import FOREVER
+from ._robots.usage import read_purposes
 
 #: Each number's default, least value, and what it must be.
 _NUMBERS = {

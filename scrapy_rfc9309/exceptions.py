@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from scrapy.exceptions import IgnoreRequest
 
-from ._core.masking import masked
-from ._core.rules import Decision
-from ._core.text import printable, without_passwords
+from ._base.masking import masked
+from ._base.text import printable, without_passwords
+from ._robots.rules.parser import Decision
 
 __all__ = ["OriginPaused", "RobotsDisallowed", "RobotsUnreachable", "UsageReserved"]
 

@@ -12,10 +12,10 @@ from scrapy_rfc9309 import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
 
 from . import browsing
+from .browser.test_browser_ways import PAST_ROUTES, try_every_way
 from .browsing import eventually, in_context
 from .proxy import LOGIN, Proxy, SocksProxy
 from .support import PRIVATE, USER_AGENT, assert_quiet, free_port, pages, redirect, refusal
-from .test_browser_ways import PAST_ROUTES, try_every_way
 
 pytest_plugins = ["tests.browser_fixtures"]
 

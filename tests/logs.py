@@ -10,7 +10,7 @@ import pytest
 from scrapy.cmdline import execute
 from scrapy.settings import Settings
 
-from scrapy_rfc9309._core.origins import origin_of
+from scrapy_rfc9309._base.origins import origin_of
 
 SHOP = "https://shop.example"
 FORMATS = ("text", "json", "junit", "markdown", "html")

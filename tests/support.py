@@ -21,8 +21,8 @@ from scrapy.utils.asyncio import call_later
 from twisted.internet.defer import Deferred
 
 from scrapy_rfc9309 import ThrottleExtension
-from scrapy_rfc9309._runtime.clock import Clock
-from scrapy_rfc9309._runtime.limits import Limits
+from scrapy_rfc9309._base.bounds import Bounds
+from scrapy_rfc9309._base.clock import Clock
 from scrapy_rfc9309.testing import Reply
 
 ROOT = Path(__file__).parent.parent
@@ -46,9 +46,9 @@ class SkippingClock(Clock):
         return super().now() + self.skipped
 
 
-def given(clock=None, **limits):
-    """Settings for a crawl with this clock and these limits."""
-    attributes = {"_clock": clock, "_limits": Limits(**limits)}
+def given(clock=None, **bounds):
+    """Settings for a crawl with this clock and these bounds."""
+    attributes = {"_clock": clock, "_bounds": Bounds(**bounds)}
     return {"EXTENSIONS": {type("Given", (ThrottleExtension,), attributes): 0}}
 
 

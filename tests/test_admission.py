@@ -16,12 +16,12 @@ from scrapy.http import Headers
 from scrapy.statscollectors import MemoryStatsCollector
 
 from scrapy_rfc9309 import OriginPaused, RobotsDisallowed, RobotsUnreachable
-from scrapy_rfc9309._components.crawl import Crawl
-from scrapy_rfc9309._core.status import FetchError, RobotsFile
-from scrapy_rfc9309._runtime.clock import Clock
-from scrapy_rfc9309._runtime.limits import Limits
-from scrapy_rfc9309._runtime.requests import Kind, OutgoingRequest
-from scrapy_rfc9309._runtime.waiting import Waiter
+from scrapy_rfc9309._base.bounds import Bounds
+from scrapy_rfc9309._base.clock import Clock
+from scrapy_rfc9309._base.requests import Kind, OutgoingRequest
+from scrapy_rfc9309._base.waiting import Waiter
+from scrapy_rfc9309._robots.status import FetchError, RobotsFile
+from scrapy_rfc9309._scrapy.components.crawl import Crawl
 from scrapy_rfc9309._settings import read_config
 
 from .strategies import examples
@@ -99,7 +99,7 @@ class AdmissionMachine(RuleBasedStateMachine):
         crawler = Crawler(type("Named", (scrapy.Spider,), {"name": "named"}), SETTINGS)
         crawler.stats = MemoryStatsCollector(crawler)
         self.clock = SimulatedClock()
-        crawl = Crawl(crawler, read_config(crawler.settings), self.clock, Limits())
+        crawl = Crawl(crawler, read_config(crawler.settings), self.clock, Bounds())
         crawl.robots.fetch, crawl.robots._parse = self.fetch, self.parse
         self.admission, self.lifecycle = crawl.admission, crawl.lifecycle
         self.sites = [Books("http://free.test", 0), Books("http://slow.test", 2)]

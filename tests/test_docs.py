@@ -99,7 +99,7 @@ def test_commands(run, script):
 
 def test_the_make_targets_and_tests_that_are_named_exist():
     text = "".join(page.read_text() for page in PAGES)
-    tests = "".join(path.read_text() for path in (ROOT / "tests").glob("test_*.py"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert set(re.findall(r"`(test_\w+)`", text)) <= set(re.findall(r"def (test_\w+)", tests))
     targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"[`\n]make ([a-z-]+)", text)) == set(targets)

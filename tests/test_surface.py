@@ -8,12 +8,11 @@ from functools import cache
 
 import pytest
 from scrapy.exceptions import IgnoreRequest
-from scrapy.utils.misc import load_object
 
 import scrapy_rfc9309
 from scrapy_rfc9309 import _settings, components, exceptions, signals, testing
-from scrapy_rfc9309._reporting.outcome import LOCKOUTS
-from scrapy_rfc9309._reporting.stats import STATS
+from scrapy_rfc9309._reports.outcome import LOCKOUTS
+from scrapy_rfc9309._reports.stats import STATS
 
 from .support import ROOT
 
@@ -78,14 +77,6 @@ def test_released_names_are_still_there():
     assert {f"RFC9309_{name}" for name in RELEASED_SETTINGS.split()} <= set(_settings._NAMES)
     assert {f"rfc9309/{name}" for name in RELEASED_STATS.split()} <= STATS
     assert all(issubclass(find(name), IgnoreRequest) for name in exceptions.__all__)
-
-
-@pytest.mark.parametrize(
-    "path",
-    ["middleware.RefusalMiddleware", "directives.PageDirectivesMiddleware", "queue.ReadyQueue"],
-)
-def test_the_private_paths_in_released_settings_lead_to_public_classes(path):
-    assert load_object(f"scrapy_rfc9309._crawl.{path}") is getattr(components, path.split(".")[1])
 
 
 def test_nothing_else_is_public():

@@ -11,8 +11,8 @@ from urllib.parse import urldefrag, urlencode, urljoin, urlsplit
 from playwright.async_api import APIRequestContext, APIResponse, BrowserContext
 from scrapy.exceptions import IgnoreRequest
 
-from .._core.origins import origin_of
-from .._runtime.requests import REDIRECTS
+from .._base.origins import origin_of
+from .._base.requests import REDIRECTS
 from .expected import Expected, ExpectedRequests
 from .guard import Guard, Kind, is_http
 from .internals import ApiCall, api_of

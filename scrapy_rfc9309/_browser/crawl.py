@@ -7,7 +7,7 @@ from typing import Protocol
 from scrapy import Request
 
 from .._admission import Outcome, Permit, Verdict
-from .._core.agents import Agent
+from .._robots.agents import Agent
 
 
 class Identity(Protocol):

@@ -14,8 +14,8 @@ from playwright.async_api import Browser, CDPSession, Page, Request, Response
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
-from .._core.origins import origin_of
-from .._runtime.requests import REDIRECTS
+from .._base.origins import origin_of
+from .._base.requests import REDIRECTS
 from .guard import Admitted, Guard, Kind, is_http
 from .internals import api_of
 from .routes import headers_from, headers_in

@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 from urllib.parse import unquote, urlsplit
 
-from .._core.origins import origin_of
+from .._base.origins import origin_of
 from .guard import Admitted, Kind
 from .tabs import Visit
 

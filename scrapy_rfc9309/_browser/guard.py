@@ -12,13 +12,13 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._admission import Admission, Outcome, Permit
-from .._core.origins import origin_of
-from .._runtime import requests
-from .._runtime.lifecycle import Lifecycle
-from .._runtime.limits import Limits
-from .._runtime.log import Log
-from .._runtime.requests import OutgoingRequest, checked_origin
-from .._runtime.waiting import NotYet, Reason, Refused, Requeue, Wait, Waiter
+from .._base import requests
+from .._base.bounds import Bounds
+from .._base.lifecycle import Lifecycle
+from .._base.log import Log
+from .._base.origins import origin_of
+from .._base.requests import OutgoingRequest, checked_origin
+from .._base.waiting import NotYet, Reason, Refused, Requeue, Wait, Waiter
 from .crawl import Download, Identity
 from .tabs import Tabs, Visit
 
@@ -86,11 +86,11 @@ class Guard:
         identity: Identity,
         log: Log,
         loop: asyncio.AbstractEventLoop,
-        limits: Limits,
+        bounds: Bounds,
         relay: bool,
     ) -> None:
         self.admission, self.identity, self.log = admission, identity, log
-        self._loop, self.limits = loop, limits
+        self._loop, self.bounds = loop, bounds
         self.now = admission.lifecycle.clock.now
         self.observing, self.relay = not admission.enforcing, relay
         request = Request("data:,", meta={"playwright": True})
@@ -130,7 +130,7 @@ class Guard:
             download = visit.download if navigation else None
             waiter = _PageWaiter(admission.lifecycle, visit, navigation)
             if kind is Kind.SUBRESOURCE:
-                waiter.deadline = self.now() + self.limits.subresource_wait
+                waiter.deadline = self.now() + self.bounds.subresource_wait
             outgoing = self._describe(url, visit, kind, not_before)
             verdict = await admission.decide(outgoing, waiter)
             if verdict.error:

@@ -15,9 +15,9 @@ from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import load_object
 
-from .._core.origins import host_and_port, origin_of
-from .._runtime.internals import copy_proxy
-from .._runtime.waiting import NotYet, Refused, Requeue
+from .._base.origins import host_and_port, origin_of
+from .._base.waiting import NotYet, Refused, Requeue
+from .._scrapy.internals import copy_proxy
 from . import rendering_schemes
 from .crawl import Download
 from .guard import Guard, on_loop
@@ -131,7 +131,7 @@ class Renderer:
         if page in tabs.by_page:
             tabs.by_page[page].visit = visit
         else:
-            adopt(page, tabs.open(page, visit), self.guard.limits.subresource_wait)
+            adopt(page, tabs.open(page, visit), self.guard.bounds.subresource_wait)
         if visit.own_page:
             name = request.meta["playwright_context"]
             self._named[name] = page.context

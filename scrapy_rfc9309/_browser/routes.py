@@ -21,7 +21,7 @@ from playwright.async_api import (
 )
 from scrapy.http import Headers
 
-from .._core.origins import origin_of
+from .._base.origins import origin_of
 from .expected import Expected, ExpectedRequests
 from .guard import Guard, Kind, is_http
 from .internals import api_of

@@ -12,8 +12,8 @@ from scrapy import Request
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
-from .._core.agents import Agent
-from .._core.origins import origin_of
+from .._base.origins import origin_of
+from .._robots.agents import Agent
 from .crawl import Download
 
 _CLOSED_TABS_KEPT = 64  # for the beacons, popups and workers that outlive them

@@ -10,8 +10,8 @@ from contextlib import suppress
 from scrapy.commands import ScrapyCommand, ScrapyHelpFormatter
 from scrapy.exceptions import UsageError
 
-from .._core.masking import masked
-from .._core.text import printable
+from .._base.masking import masked
+from .._base.text import printable
 from .actions import ACTIONS
 
 _DESCRIPTION = (

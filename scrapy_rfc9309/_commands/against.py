@@ -9,10 +9,10 @@ from typing import Any
 from scrapy import Request
 from scrapy.settings import Settings
 
-from .._audit.baseline import Baseline, Seen
-from .._audit.words import counted
-from .._core.overrides import read_overrides
-from .._core.rules import ROBOTS_PATH
+from .._reports.audit.baseline import Baseline, Seen
+from .._reports.audit.words import counted
+from .._robots.overrides import read_overrides
+from .._robots.rules.parser import ROBOTS_PATH
 from .diff import diff
 from .dry_run import SAME_ORIGIN, DryRun
 from .findings import CheckedFile, Finding

@@ -15,12 +15,12 @@ from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
 from w3lib.encoding import html_to_unicode
 
-from .._audit.baseline import read_baselines
-from .._core.agents import read_agent
-from .._core.masking import masked, masked_data
-from .._core.origins import origin_of
-from .._core.text import printable
-from .._core.usage import read_purposes
+from .._base.masking import masked, masked_data
+from .._base.origins import origin_of
+from .._base.text import printable
+from .._reports.audit.baseline import read_baselines
+from .._robots.agents import read_agent
+from .._robots.usage import read_purposes
 from . import against
 from .dry_run import DryRun, Options, run_all
 from .findings import exit_code, remarks

@@ -21,20 +21,20 @@ from twisted.python.failure import Failure
 from .._addon import Addon
 from .._admission import Verdict
 from .._api import ask
-from .._components.extension import crawl_of
-from .._core.agents import Agent
-from .._core.masking import masked, secret_values, stand_ins
-from .._core.origins import origin_of
-from .._core.overrides import read_overrides
-from .._core.policy import is_robots_txt
-from .._core.records import as_text, to_utf8, within_limit
-from .._core.rules import ROBOTS_PATH, Decision, Rules, visit_time_of
-from .._core.state import OriginState
-from .._core.status import RobotsFile
-from .._core.traps import find_traps, merged_group_cause
-from .._core.usage import RobotsUsage
+from .._base.masking import masked, secret_values, stand_ins
+from .._base.origins import origin_of
+from .._base.requests import OutgoingRequest
+from .._robots.agents import Agent
 from .._robots.hop import HOP
-from .._runtime.requests import OutgoingRequest
+from .._robots.overrides import read_overrides
+from .._robots.policy import is_robots_txt
+from .._robots.rules.parser import ROBOTS_PATH, Decision, Rules, visit_time_of
+from .._robots.rules.records import as_text, to_utf8, within_limit
+from .._robots.rules.traps import find_traps, merged_group_cause
+from .._robots.state import OriginState
+from .._robots.status import RobotsFile
+from .._robots.usage import RobotsUsage
+from .._scrapy.components.extension import crawl_of
 from .._testing.process import crawl_together
 from ..components import RobotsMiddleware
 from ..exceptions import UsageReserved

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._audit.conditions import BY_OUTAGE, BY_RULES
-from .._core.agents import Agent
-from .._core.rules import Decision
+from .._reports.audit.conditions import BY_OUTAGE, BY_RULES
+from .._robots.agents import Agent
+from .._robots.rules.parser import Decision
 
 
 @dataclass

@@ -5,11 +5,11 @@ from __future__ import annotations
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .._core.agents import Agent, agent_in, read_agent
-from .._core.overrides import Override, read_overrides
-from .._core.usage import read_purposes
-from .._runtime.log import Log
+from .._base.log import Log
 from .._settings import Config
+from .agents import Agent, agent_in, read_agent
+from .overrides import Override, read_overrides
+from .usage import read_purposes
 
 
 class Identity:

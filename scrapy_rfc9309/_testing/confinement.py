@@ -17,8 +17,8 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
+from .._base.origins import origin_of
 from .._browser import is_playwright
-from .._core.origins import origin_of
 from .proxy import ProxyAddress
 
 #: Above Scrapy's "cmdline", so that no spider or add-on can undo a setting.

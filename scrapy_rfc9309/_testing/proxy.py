@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from .._core.origins import origin_of
+from .._base.origins import origin_of
 from .site import Handler, Reply, Server, Site, with_tls
 
 _TLS_HANDSHAKE = b"\x16"

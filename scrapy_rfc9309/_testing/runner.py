@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.project import get_project_settings
 
-from .._core.text import printable
+from .._base.text import printable
 from .confinement import Confinement
 from .process import crawl_to_end
 from .proxy import ProxyAddress, SiteProxy
@@ -68,7 +68,7 @@ def run_spider(
     goes nowhere, and raises AssertionError.
     """
     if sites is not None and not _are_sites(sites):
-        arguments["sites"], sites = sites, None
+        raise TypeError("sites must map origins to Sites, as in {'https://shop.test': site}")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         job, result, log, hosts = (Path(folder, name) for name in ("job", "result", "log", "hosts"))
@@ -98,15 +98,7 @@ def run_spider(
 
 
 def _are_sites(value: object) -> bool:
-    """Tell our argument from a spider's own of the same name."""
-    if isinstance(value, Mapping) and all(isinstance(each, Site) for each in value.values()):
-        return True
-    values = value.values() if isinstance(value, Mapping) else value
-    if any(
-        isinstance(each, Site) for each in (values if isinstance(values, Collection) else [value])
-    ):
-        raise TypeError("sites must map origins to Sites, as in {'https://shop.test': site}")
-    return False
+    return isinstance(value, Mapping) and all(isinstance(each, Site) for each in value.values())
 
 
 def _judge_hosts(outside: set[str], proxy: SiteProxy | None) -> None:

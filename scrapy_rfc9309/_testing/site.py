@@ -17,7 +17,7 @@ from itertools import pairwise
 from socketserver import ThreadingTCPServer
 from typing import Any, Literal
 
-from .._tls import throwaway_certificate
+from .._base.tls import throwaway_certificate
 
 _WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455 §1.3
 _ENDLESS_MEBIBYTES = 1024

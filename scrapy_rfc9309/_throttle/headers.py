@@ -6,8 +6,8 @@ import time
 
 from scrapy.http import Headers
 
-from .._core.answers import SERVED, TELLING_STATUSES, Answer, read_answer
-from .._core.quota_headers import QUOTA_HEADERS
+from .answers import SERVED, TELLING_STATUSES, Answer, read_answer
+from .quota_headers import QUOTA_HEADERS
 
 _QUOTA_HEADERS = frozenset(name.title().encode() for name in QUOTA_HEADERS)  # as Scrapy keeps them
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import count
 from math import inf
 
-from .._runtime.clock import Clock, Event
-from .._runtime.waiting import Reason, Wait
+from .._base.clock import Clock, Event
+from .._base.waiting import Reason, Wait
 from .._stores.client import StoreClient
 from .scopes import Scope
 

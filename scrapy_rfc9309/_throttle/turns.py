@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from math import inf
 
-from .._core.pace import Spacing
-from .._runtime.clock import Clock, Event, Timer
+from .._base.clock import Clock, Event, Timer
 from .._stores.client import StoreClient
+from .pace import Spacing
 from .scopes import Scope
 
 # Connecting and writing a request takes a few turns of the event loop.

@@ -13,7 +13,7 @@ from urllib.parse import SplitResult, urlsplit
 
 import h11
 
-from ..._core.origins import origin_of
+from ..._base.origins import origin_of
 from ..proxies import Proxies, address
 from ..timeouts import first_of
 from .messages import Channel, headers_of, with_field

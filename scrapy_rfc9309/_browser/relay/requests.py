@@ -13,7 +13,7 @@ from playwright.async_api import Error
 from scrapy.http import Headers
 
 from ..._admission import Outcome
-from ..._runtime.requests import REDIRECTS
+from ..._base.requests import REDIRECTS
 from ..expected import Expected, ExpectedRequests
 from ..guard import Guard, Kind
 from .server import Connection, Relay, relay_certificate

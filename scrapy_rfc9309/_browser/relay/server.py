@@ -15,7 +15,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from ..._admission import Outcome
-from ..._tls import throwaway_certificate
+from ..._base.tls import throwaway_certificate
 from ..expected import Expected
 from ..guard import Guard, Kind
 from ..timeouts import bounded, first_of

@@ -9,7 +9,7 @@ import h11
 from cryptography.x509 import load_der_x509_certificate
 from scrapy.http import Headers
 
-from ..._tls import key_hash, throwaway_certificate
+from ..._base.tls import key_hash, throwaway_certificate
 from ..expected import Expected
 from ..guard import Guard, Kind
 from .messages import Channel

@@ -9,7 +9,7 @@ from urllib.parse import SplitResult
 
 import h11
 
-from ..._core.origins import host_and_port
+from ..._base.origins import host_and_port
 from ..proxies import Proxies
 from ..timeouts import bounded
 from .messages import Channel, Fields

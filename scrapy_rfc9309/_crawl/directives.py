@@ -1,3 +1,0 @@
-from ..components import PageDirectivesMiddleware
-
-__all__ = ["PageDirectivesMiddleware"]

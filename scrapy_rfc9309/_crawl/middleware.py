@@ -1,3 +1,0 @@
-from ..components import RefusalMiddleware
-
-__all__ = ["RefusalMiddleware"]

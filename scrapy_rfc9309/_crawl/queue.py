@@ -1,3 +1,0 @@
-from ..components import ReadyQueue
-
-__all__ = ["ReadyQueue"]

@@ -1,0 +1,171 @@
+"""What happens in a crawl, as the add-on tells it to its listeners."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._base.requests import OutgoingRequest
+from .._robots.policy import Policy
+from .._robots.rules.parser import Decision
+from .._robots.status import FetchError, RobotsFile
+from .._throttle.pace import Spacing
+from ..exceptions import OriginPaused
+
+
+class Counted(NamedTuple):
+    stat: str
+
+
+class Fetched(NamedTuple):
+    """One attempt at robots.txt or tdmrep.json."""
+
+    origin: str
+    path: str
+    result: RobotsFile | FetchError
+    redirects: tuple[str, ...] = ()
+    #: Set if the result comes from the store.
+    age: float | None = None
+
+
+class Outage(NamedTuple):
+    origin: str
+    cause: str
+    retry_in: float
+    #: What becomes of the origin's requests: "old copy", "abandoned", "holding", "keeping" or
+    #: "failing".
+    course: str
+
+
+class Recovered(NamedTuple):
+    origin: str
+    status: int
+
+
+class PolicyRead(NamedTuple):
+    origin: str
+    policy: Policy
+    truncated: bool
+    #: Why the agent's group is closed, if that looks like a mistake of the site's.
+    trap: str | None
+
+
+class Decided(NamedTuple):
+    request: OutgoingRequest
+    #: "allowed", "bypassed", "disallowed", "unreachable" or "reserved".
+    verdict: str
+    decision: Decision
+    error: Exception | None
+    #: The page had been fetched, and is kept from its callback.
+    withheld: bool = False
+
+
+class Sent(NamedTuple):
+    request: OutgoingRequest
+    at: float
+    spacing: Spacing | None
+
+
+class Answered(NamedTuple):
+    request: OutgoingRequest
+    status: int
+    blocked: bool
+    refused: bool = False
+    cached: bool = False
+
+
+class Delivered(NamedTuple):
+    """A request has ended in a response, after all retries."""
+
+    request: OutgoingRequest
+    status: int
+    blocked: bool
+
+
+class Dropped(NamedTuple):
+    """Another middleware ended a request that had been allowed."""
+
+    request: OutgoingRequest
+
+
+class Paused(NamedTuple):
+    """A pause, which was to end at `before`, has begun or grown."""
+
+    origin: str
+    scope: str
+    at: float
+    until: float
+    before: float
+    cause: str
+
+    @property
+    def began(self) -> bool:
+        return self.before <= self.at
+
+
+class Resumed(NamedTuple):
+    origin: str
+
+
+class QuotaUsed(NamedTuple):
+    """A quota that a site announced is used up. A `Paused` comes with it."""
+
+    origin: str
+    scope: str
+    seconds: float
+    limit: int | None = None
+
+
+class GaveUp(NamedTuple):
+    request: OutgoingRequest
+    error: OriginPaused
+
+
+class Stranded(NamedTuple):
+    """A request was still waiting, in a pause or an outage, when the crawl was stopped."""
+
+    origin: str
+    outage: bool
+
+
+class Backlog(NamedTuple):
+    """The requests of one origin that wait, and why."""
+
+    origin: str
+    requests: int
+    cause: str
+    until: float
+    outage: bool
+
+
+class StillWaiting(NamedTuple):
+    backlogs: list[Backlog]
+
+
+class LeftQueued(NamedTuple):
+    """What a persistent queue keeps for the next run."""
+
+    backlogs: list[Backlog]
+
+
+class ScraperFull(NamedTuple):
+    """Items that wait for this origin's media hold up the crawl."""
+
+    origin: str
+
+
+class Events:
+    """Calls a listener's method `on_sent` for each `Sent`, `on_gave_up` for a `GaveUp`, etc."""
+
+    def __init__(self) -> None:
+        self._methods: defaultdict[str, list[Callable[[Any], None]]] = defaultdict(list)
+
+    def add(self, listener: object) -> None:
+        for name in dir(listener):
+            if name.startswith("on_"):
+                self._methods[name[3:].title().replace("_", "")].append(getattr(listener, name))
+
+    def emit(self, event: tuple[Any, ...]) -> None:
+        for method in self._methods[type(event).__name__]:
+            method(event)

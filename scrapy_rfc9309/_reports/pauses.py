@@ -1,0 +1,62 @@
+"""Following each pause to its end, for the log and the signals."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from scrapy.crawler import Crawler
+
+from .. import signals
+from .._base.clock import Clock, Timer
+from .._base.log import Log
+from .._base.text import duration
+from .events import Counted, Events, Paused, Resumed
+
+_WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again
+
+
+class Pauses:
+    def __init__(
+        self, crawler: Crawler, clock: Clock, log: Log, events: Events, enforcing: bool
+    ) -> None:
+        self._crawler, self._clock, self._log, self._events = crawler, clock, log, events
+        self._enforcing = enforcing
+        self._timers: dict[str, tuple[str, Timer]] = {}  # by scope, with the origin that began it
+        self._closed = False
+
+    def on_paused(self, event: Paused) -> None:
+        if self._closed:
+            return
+        origin, earlier = self._timers.get(event.scope, (event.origin, None))
+        self._end_at(event.scope, origin, event.until)
+        if earlier is None:
+            self._events.emit(Counted("rfc9309/pauses"))
+        else:
+            earlier.cancel()
+            if event.until - event.before < _WORTH_A_LINE:
+                return
+        seconds = event.until - self._clock.now()
+        whose = "its requests" if event.scope == event.origin else f"the requests of {event.scope}"
+        self._log.info(f"{event.origin}: {event.cause}; pausing {whose} for {duration(seconds)}")
+        self._signal(signals.origin_paused, origin=origin, seconds=seconds, cause=event.cause)
+
+    def close(self) -> None:
+        self._closed = True
+        for _, timer in self._timers.values():
+            timer.cancel()
+
+    def _end_at(self, scope: str, origin: str, until: float) -> None:
+        timer = self._clock.call_at(until, partial(self._end, scope, origin, until))
+        self._timers[scope] = origin, timer
+
+    def _end(self, scope: str, origin: str, until: float) -> None:
+        if until > self._clock.now():
+            return self._end_at(scope, origin, until)
+        del self._timers[scope]
+        self._events.emit(Resumed(origin))
+        self._log.debug(f"{origin}: the pause is over")
+        self._signal(signals.origin_resumed, origin=origin)
+
+    def _signal(self, signal: object, **arguments: object) -> None:
+        if self._enforcing:
+            self._crawler.signals.send_catch_log(signal, spider=self._crawler.spider, **arguments)

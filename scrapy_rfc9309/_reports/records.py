@@ -1,0 +1,138 @@
+"""The records of the audit log. docs/audit-log.md describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .._base.clock import Clock
+from .._base.requests import Kind, OutgoingRequest
+from .._robots.rules.parser import ROBOTS_PATH
+from .._robots.status import FetchError, Meaning, meaning_of
+from ..exceptions import UsageReserved
+from .audit.writer import AuditError, AuditLog
+from .events import Answered, Decided, Dropped, Fetched, GaveUp, LeftQueued, Paused, QuotaUsed, Sent
+
+
+class AuditRecords:
+    """The run's first record is written late, so that a crawl which fails at start leaves none."""
+
+    def __init__(
+        self,
+        path: Path,
+        clock: Clock,
+        describe_run: Callable[[], dict[str, Any]],
+        failed: Callable[[AuditError], None],
+    ) -> None:
+        self._path, self._clock = path, clock
+        self._describe_run, self._failed = describe_run, failed
+        self.log: AuditLog | None = None
+        self._ended = False
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.open("ab").close()
+        except OSError as error:
+            raise AuditError(
+                f"The audit log {path} (RFC9309_AUDIT_LOG) cannot be written: {error.strerror}"
+            ) from None
+
+    def open(self) -> None:
+        self._guarded(lambda log: None)
+
+    def close(self, reason: str, pages: int, lockout: str | None) -> None:
+        if self.log:
+            self._write("close", reason=reason, pages=pages, lockout=lockout)
+            with suppress(OSError):
+                self.log.close()
+        self._ended = True
+
+    def on_fetched(self, event: Fetched) -> None:
+        result, digest = event.result, None
+        fields: dict[str, Any] = {"origin": event.origin, "status": result.status, "age": event.age}
+        if isinstance(result, FetchError):
+            fields |= {"result": "unreachable", "cause": result.cause}
+        elif meaning_of(result.status) is Meaning.RULES:
+            digest = self._guarded(lambda log: log.write_body(result.body, self._clock.now()))
+            fields |= {"result": "rules", "sha256": digest, "truncated": result.truncated}
+            fields["revalidated"] = result.revalidated
+        else:
+            fields["result"] = "no_rules"
+        kind = "fetch" if event.path == ROBOTS_PATH else "tdmrep"
+        self._write(kind, **fields, redirects=event.redirects)
+
+    def on_decided(self, event: Decided) -> None:
+        decision, error = event.decision, event.error
+        usage = (
+            {"purpose": error.purpose, "source": error.source}
+            if isinstance(error, UsageReserved)
+            else {}
+        )
+        self._write(
+            "decision",
+            **_about(event.request),
+            agent=event.request.agent,
+            verdict=event.verdict,
+            group=decision.group,
+            rule=decision.rule,
+            line=decision.line,
+            override=decision.override,
+            reason=decision.reason,
+            withheld=event.withheld or None,
+            **usage,
+        )
+
+    def on_sent(self, event: Sent) -> None:
+        spacing = event.spacing
+        owed = {"gap": spacing.gap, "clock": spacing.clock} if spacing and spacing.gap else {}
+        self._write("send", event.at, **_about(event.request), **owed)
+
+    def on_answered(self, event: Answered) -> None:
+        flags = {"blocked": event.blocked or None, "cached": event.cached or None}
+        self._write("response", **_about(event.request), status=event.status, **flags)
+
+    def on_dropped(self, event: Dropped) -> None:
+        self._write("dropped", **_about(event.request))
+
+    def on_paused(self, event: Paused) -> None:
+        seconds = round(event.until - event.at, 3)
+        self._write("pause", event.at, **_scoped(event), seconds=seconds, cause=event.cause)
+
+    def on_quota_used(self, event: QuotaUsed) -> None:
+        self._write("quota", **_scoped(event), seconds=round(event.seconds, 3), limit=event.limit)
+
+    def on_gave_up(self, event: GaveUp) -> None:
+        self._write("give_up", **_about(event.request), cause=event.error.cause)
+
+    def on_left_queued(self, event: LeftQueued) -> None:
+        for origin, requests, cause, until, _ in event.backlogs:
+            seconds = round(max(until - self._clock.now(), 0), 3)
+            self._write("queued", origin=origin, requests=requests, cause=cause, seconds=seconds)
+
+    def _write(self, kind: str, at: float = 0, /, **fields: Any) -> None:
+        self._guarded(lambda log: log.write(kind, at or self._clock.now(), **fields))
+
+    def _guarded(self, write: Callable[[AuditLog], Any]) -> Any:
+        if self._ended:
+            return None
+        try:
+            if self.log is None:
+                self.log = AuditLog(self._path, self._clock.now(), **self._describe_run())
+            return write(self.log)
+        except AuditError as error:
+            self._ended = True
+            self._failed(error)
+
+
+def _about(request: OutgoingRequest) -> dict[str, Any]:
+    return {
+        "origin": request.origin,
+        "url": request.site_url,
+        "via": request.via,
+        "subresource": request.kind is Kind.SUBRESOURCE or None,
+    }
+
+
+def _scoped(event: Paused | QuotaUsed) -> dict[str, str | None]:
+    return {"origin": event.origin, "scope": None if event.scope == event.origin else event.scope}

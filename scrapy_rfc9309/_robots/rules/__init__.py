@@ -1,0 +1,1 @@
+"""Reading robots.txt. Nothing here does I/O."""

@@ -1,0 +1,195 @@
+"""What one robots.txt says to one agent (RFC 9309 §2.2)."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from ..agents import TOKEN, Agent, agent_in
+from .escapes import VERBATIM, targets_of
+from .extensions import longest_gap, visit_time
+from .patterns import Patterns
+from .records import (
+    AGENT,
+    ALLOW,
+    BLANKS,
+    CRAWL_DELAY,
+    DISALLOW,
+    REQUEST_RATE,
+    SITEMAP,
+    USUAL_NAMES,
+    VISIT_TIME,
+    as_text,
+    clean_value,
+    read_record,
+    to_utf8,
+)
+
+ROBOTS_PATH = "/robots.txt"
+#: Reads the token, or `*`, that the value of a User-agent line starts with.
+named_agent = re.compile(rf"\s*({TOKEN}|\*(?![^\x00- #\xa0\xc2]))".encode()).match
+_PLAIN_URL = re.compile(rf"https?://[A-Za-z0-9.:_-]*(/[{VERBATIM}]*)").fullmatch
+_COMMENT = ord("#")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decision:
+    """The verdict for one URL, and what gave it. It is true if the URL is allowed."""
+
+    allowed: bool
+    #: The deciding rule, such as "Disallow: /private", or None if no rule matched.
+    rule: str | None = None
+    #: The rule's line in robots.txt, counted from 1.
+    line: int | None = None
+    #: The token of the group that applies, "*", or None if there is none.
+    group: str | None = None
+    #: The override that decided, such as "RFC9309_OVERRIDES[0]".
+    override: str | None = None
+    #: The override's reason, or what decided if no rule did.
+    reason: str | None = None
+    #: Whether the URL is refused because robots.txt could not be fetched.
+    unreachable: bool = False
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class _NewDecision:
+    """A `Decision` while it is filled in. A frozen dataclass takes five times as long to build."""
+
+    __slots__ = Decision.__slots__
+
+
+class Rules:
+    """The group of a robots.txt that applies to an agent. Make one with `parse`."""
+
+    __slots__ = ("_decisions", "_extensions", "_group", "_patterns", "_sitemaps", "_unmatched")
+
+    _decisions: dict[int, Decision] | None
+    _extensions: tuple[tuple[int, bytes], ...]
+    _group: str | None
+    _patterns: Patterns | None
+    _sitemaps: tuple[bytes, ...]
+    _unmatched: Decision
+
+    @classmethod
+    def parse(cls, body: bytes, agent: str | Sequence[str]) -> Rules:
+        """Read `body` for a product token, a User-Agent header, or tokens in fallback order."""
+        if not isinstance(body, bytes):
+            raise TypeError(f"body must be bytes, not {type(body).__name__}")
+        ranks = _ranks(agent if isinstance(agent, str) else tuple(agent))
+        best, group = len(ranks), None
+        rules: list[tuple[bytes, bool, int]] = []
+        extensions: list[tuple[int, bytes]] = []
+        sitemaps: list[bytes] = []
+        naming = False  # inside a run of User-agent lines
+        ours = False  # the current group has named the best agent so far
+        own: set[int] = set()  # the kinds of extension record that it has been given there
+        passed_on: set[int] = set()  # those that, repeated, are for agents named later
+
+        for number, line in enumerate(to_utf8(body).splitlines(), 1):
+            name, _, value = line.partition(b":")
+            kind = USUAL_NAMES.get(name)
+            if kind is None:
+                if not line or line[0] == _COMMENT:
+                    continue
+                kind, value = read_record(line)
+            if kind in (DISALLOW, ALLOW):
+                naming = False
+                if ours:
+                    plain = _COMMENT not in value and value.isascii()
+                    if pattern := value.strip(BLANKS) if plain else clean_value(value):
+                        rules.append((pattern, kind == ALLOW, number))
+            elif kind == AGENT:
+                ours, naming = ours and naming, True
+                found = named_agent(value if value.isascii() else clean_value(value))
+                rank = ranks.get(found[1].lower()) if found else None
+                if found and rank is not None and rank <= best:
+                    if rank < best:
+                        best, group, rules, extensions = rank, found[1], [], []
+                    ours, own, passed_on = True, set(), set()
+                elif own:
+                    passed_on = set(own)
+            elif kind == SITEMAP:
+                sitemaps.append(clean_value(value))
+            elif kind and ours and kind not in passed_on:
+                own.add(kind)
+                extensions.append((kind, clean_value(value)))
+
+        self = cls()
+        self._unmatched = _no_rule(group)
+        self._group = self._unmatched.group
+        self._patterns = Patterns(rules) if rules else None
+        self._extensions, self._sitemaps, self._decisions = tuple(extensions), tuple(sitemaps), None
+        return self
+
+    def decide(self, url: str) -> Decision:
+        """Return the verdict for a URL, or for a path with its query."""
+        patterns = self._patterns
+        if patterns is None:
+            return self._unmatched
+        plain = _PLAIN_URL(url)
+        if plain and "/." not in (target := plain[1]):
+            number = patterns.match(target)
+        else:
+            for target in targets_of(url):
+                number = patterns.match(target)
+                if number >= 0 and target != ROBOTS_PATH and not patterns.allows(number):
+                    break
+        if number < 0 or target == ROBOTS_PATH:
+            return self._unmatched
+        decisions = self._decisions
+        if decisions is None:
+            decisions = self._decisions = {}
+        elif number in decisions:
+            return decisions[number]
+        new: Any = _NewDecision()
+        new.allowed, new.rule, new.line = patterns.describe(number)
+        new.group, new.override, new.reason = self._group, None, None
+        new.unreachable = False
+        new.__class__ = Decision
+        decision: Decision = new
+        decisions[number] = decision
+        return decision
+
+    @property
+    def crawl_delay(self) -> float | None:
+        """The agent's Crawl-delay in seconds. Of several, the longest."""
+        return longest_gap(self._extensions, CRAWL_DELAY)
+
+    @property
+    def sitemaps(self) -> list[str]:
+        """Every Sitemap value in the file, whichever group it stands in, as written."""
+        return [as_text(value) for value in dict.fromkeys(self._sitemaps) if value]
+
+
+def group_of(rules: Rules) -> str | None:
+    return rules._group
+
+
+def gap_of(rules: Rules) -> float:
+    """Return the seconds that Crawl-delay and Request-rate ask for between requests."""
+    if not rules._extensions:
+        return 0
+    return longest_gap(rules._extensions, CRAWL_DELAY, REQUEST_RATE) or 0
+
+
+def visit_time_of(rules: Rules) -> str | None:
+    return next(
+        (visit_time(value) for kind, value in rules._extensions if kind == VISIT_TIME), None
+    )
+
+
+@lru_cache(maxsize=256)
+def _ranks(agent: str | Agent) -> dict[bytes, int]:
+    names = [agent] if isinstance(agent, str) else agent
+    tokens = [token.lower().encode() for name in names for token in agent_in(name)]
+    return {token: rank for rank, token in enumerate(dict.fromkeys([*tokens, b"*"]))}
+
+
+@lru_cache(maxsize=256)
+def _no_rule(group: bytes | None) -> Decision:
+    return Decision(allowed=True, group=group.decode() if group else None)

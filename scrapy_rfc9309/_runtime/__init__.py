@@ -1,1 +1,0 @@
-"""What every other package needs from the event loop and from Scrapy."""

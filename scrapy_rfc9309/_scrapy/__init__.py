@@ -1,0 +1,1 @@
+"""Joining Scrapy: its components, its private parts and its plugins."""

@@ -1,0 +1,100 @@
+"""Random audit logs: each is reported or refused, and its text stays text."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from scrapy.selector import Selector
+
+from scrapy_rfc9309._reports.audit import formats
+from scrapy_rfc9309._reports.audit.conditions import KINDS, read_condition
+from scrapy_rfc9309._reports.audit.page import as_html
+from scrapy_rfc9309._reports.audit.selection import Selection
+from scrapy_rfc9309._reports.audit.summary import Summary
+from scrapy_rfc9309._reports.audit.writer import AuditError
+
+from ..logs import SHOP, Log
+
+pytestmark = pytest.mark.unit
+
+EVERYTHING = [read_condition(kind + share) for kind in KINDS for share in ("", ":5%")]
+ODD = [
+    None,
+    -1,
+    1e999,
+    10**400,
+    9e10,
+    "",
+    "\ud800<",
+    "http://[",
+    [],
+    [1],
+    {},
+    {"a": 1},
+    True,
+    "close",
+]
+PIECES = ["<img src=x>", "[a](b)", "]]>", "&amp;", "</details>", *"|`*\"'\n\r\x00\x1b\ud800\u202eé"]
+seeded = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+
+
+def every_record(text="text"):
+    Path("audit.jsonl").unlink(missing_ok=True)
+    overrides = {text: {"host": "shop.example", "reason": text}}
+    log = Log(spider=text, mode="observe", purposes=[text], overrides=overrides, user_agent=text)
+    log.write("fetch", origin=SHOP, result="unreachable", cause=text).get("/", 403).get("/2")
+    log.write("decision", origin=text, url=text, verdict="unreachable", agent=[text])
+    log.decide("/a", "disallowed", rule=text, line=1, override=text, reason=text)
+    log.decide("/b", "reserved", purpose=text, source=text, rule=text, line=2, withheld=True)
+    log.write("send", "/c", gap=1, clock=text).write("give_up", "/c", cause=text)
+    log.write("tdmrep", origin=SHOP, status=200).write("quota", origin=SHOP, seconds=1, limit=9)
+    log.write("pause", origin=SHOP, seconds=1, cause=text, scope=text)
+    log.write("queued", origin=SHOP, requests=1, cause=text, seconds=1)
+    return log.close(text, pages=0, lockout=text).path
+
+
+def outputs(summary):
+    renderers = formats.as_text, formats.as_json, formats.as_junit, formats.as_markdown, as_html
+    return ["\n".join(render(summary)).encode().decode() for render in renderers]
+
+
+@seeded
+@given(st.data(), st.booleans(), st.booleans())
+def test_a_damaged_log_is_reported_or_refused(data, partial, selected):
+    path = every_record()
+    records = [json.loads(line) for line in path.read_text().splitlines()]
+    record = data.draw(st.sampled_from(records))
+    record[data.draw(st.sampled_from(list(record)))] = data.draw(st.sampled_from(ODD))
+    content = "\n".join(map(json.dumps, records)).encode()
+    path.write_bytes(content[: data.draw(st.none() | st.integers(0, len(content)))])
+    try:
+        summary = Summary([path], EVERYTHING, partial, Selection([SHOP]) if selected else None)
+    except AuditError as error:
+        assert str(path) in str(error)
+    else:
+        assert not summary.runs or all(outputs(summary))
+
+
+@seeded
+@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join))
+def test_a_logs_text_stays_text(text):
+    def shape(path):
+        plain, as_json, junit, markdown, page = outputs(Summary([path], EVERYTHING))
+        assert json.loads(as_json) and plain.replace("\n", "").isprintable()
+        return (
+            plain.count("\n"),
+            [each.tag for each in ElementTree.fromstring(junit).iter()],
+            [markdown.count(special) for special in "\n|<>[]`*"],
+            [each.root.tag for each in Selector(text=page).css("*")],
+        )
+
+    assert shape(every_record(text)) == shape(every_record())

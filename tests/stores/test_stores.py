@@ -1,0 +1,170 @@
+"""One contract for all three stores, and what happens to a store that is not fit for use."""
+
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from scrapy_rfc9309._robots.status import RobotsFile
+from scrapy_rfc9309._stores import open_store
+from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb
+from scrapy_rfc9309._stores.memory import MemoryStore
+from scrapy_rfc9309._stores.schema import StoredFile, StoreSchema
+
+from ..support import PRIVATE, ROOT, crawl, until
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def stores(request):
+    """Two connections to one store."""
+    if request.param == "memory":
+        yield [MemoryStore(time.monotonic)] * 2
+        return
+    redis_wanted = request.param == "redis"
+    url = request.getfixturevalue("redis_server").url if redis_wanted else "sqlite:///store.db"
+    with closing(open_store(url)) as one, closing(open_store(url)) as other:
+        yield one, other
+
+
+def run(store, verb, key, value=b"", seconds=0):
+    return store.run([Command(Verb[verb], key, value, seconds)])[0]
+
+
+def test_values_are_shared_and_expire(stores):
+    one, other = stores
+    run(one, "WRITE", "kept", b"\x00\xff", 100)
+    run(one, "WRITE", "brief", b"value", 0.01)
+    value, left = run(other, "READ", "kept")
+    assert value == b"\x00\xff" and 90 < left <= 100.01 and run(other, "READ", "absent") is None
+    until(lambda: run(other, "READ", "brief") is None)
+    assert run(other, "CLAIM", "brief", b"free again", 1) is None
+
+
+def test_extend_shortens_only_what_is_implausibly_long(stores):
+    one, other = stores
+    for value, seconds in ((b"misread", 1e9), (b"first", 50), (b"longer", 100), (b"shorter", 10)):
+        run(one, "EXTEND", "pause", value, seconds)
+    assert run(other, "READ", "pause")[0] == b"longer"
+
+
+def test_a_claim_is_exclusive_renewable_and_released_only_by_its_holder(stores):
+    one, other = stores
+    assert run(one, "CLAIM", "lease", b"one", 50) is run(one, "CLAIM", "lease", b"one", 100) is None
+    run(other, "RELEASE", "lease", b"other")
+    assert 90 < run(other, "CLAIM", "lease", b"other", 5)[1] <= 100.01
+    run(one, "RELEASE", "lease", b"one")
+    assert run(other, "CLAIM", "lease", b"other", 5) is None
+
+
+def test_a_counter_only_goes_down_and_only_zero_moves_its_expiry(stores):
+    one, other = stores
+
+    def lower_and_take(count, seconds):
+        run(one, "LOWER", "quota", b"%d" % count, seconds)
+        value, left = run(other, "TAKE", "quota")
+        return int(value), round(left, -2)
+
+    assert run(one, "TAKE", "quota") is None
+    assert lower_and_take(10**12, 100) == (10**12, 100)
+    assert lower_and_take(10**12, 900) == (10**12 - 1, 100)
+    assert lower_and_take(1, 900) == (1, 100)
+    assert lower_and_take(5, 900) == (0, 100)
+    assert lower_and_take(0, 1) == (0, 100)
+    assert lower_and_take(0, 900) == (0, 900)
+
+
+def test_a_full_batch_gives_what_its_commands_give_one_by_one(stores):
+    random, reference = Random(9309), MemoryStore(lambda: 0)
+    values = [b"0", b"1", b"3", b"40"]
+
+    def command():
+        verb = random.choice(list(Verb))
+        value = random.choice(values if verb is Verb.LOWER else [*values, b"-1", b"\xff", b"1e3"])
+        # Expiries only grow apart while the test runs, so no comparison of two depends on it.
+        return Command(verb, f"key{random.randrange(20)}", value, random.randrange(1, 10**5) * 1000)
+
+    for _ in range(4):
+        batch = [command() for _ in range(MAX_BATCH)]
+        results = [each and (each[0], round(each[1], -3)) for each in stores[0].run(batch)]
+        assert results == [reference.run([each])[0] for each in batch]
+
+
+def test_workers_never_overdraw_a_counter(shared_store):
+    def take_all(_):
+        with closing(open_store(shared_store)) as store:
+            return [int(run(store, "TAKE", "quota")[0]) for _ in range(40)]
+
+    with closing(open_store(shared_store)) as store:
+        run(store, "LOWER", "quota", b"100", 100)
+    with ThreadPoolExecutor(4) as pool:
+        seen = [count for counts in pool.map(take_all, range(4)) for count in counts]
+    assert sorted(seen) == [0] * 60 + list(range(1, 101))
+
+
+def test_news_arrives_once(shared_store):
+    with closing(open_store(shared_store)) as one, closing(open_store(shared_store)) as other:
+        heard = []
+        one.run([Command(Verb.ANNOUNCE, "", b"1"), Command(Verb.ANNOUNCE, "", b"2")])
+        until(lambda: heard.extend(other.news()) or len(heard) == 2)
+        assert heard == [b"1", b"2"] and other.news() == []
+
+
+@pytest.mark.parametrize(
+    "value",
+    [b"\x80\x04cos\nsystem\n.", b"[]", b"[" * 10**5, b'{"url": "", "status": 1e999, "kept": 1}'],
+    ids=["pickle", "list", "deep", "infinite"],
+)
+def test_damaged_values_count_as_absent(value):
+    schema, entry = StoreSchema("worker"), (value, 100)
+    assert schema.read_look_up([None, entry, entry]) == StoredFile()
+    assert schema.read_pace("http://h", [None, entry, entry]).rate is None
+    assert schema.read_news(value) is None
+
+
+def test_a_store_of_format_1_opens_whole():
+    with closing(sqlite3.connect("old.db")) as db:
+        db.executescript((ROOT / "tests" / "formats" / "store-1.sql").read_text())
+    schema, origin = StoreSchema("worker"), "https://shop.example"
+    with closing(open_store("sqlite:///old.db")) as store:
+        file, _ = schema.read_look_up(store.run(schema.look_up(origin))).file
+        pace = schema.read_pace(origin, store.run(schema.find_pace(origin)))
+        (stored,) = store.run([Command(Verb.READ, f"robots:{origin}")])
+    assert file == RobotsFile(f"{origin}/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
+    assert (pace.cause, pace.rate) == ("answered 429", (9.0, 10.0, 1.0)) and pace.seconds > 1e10
+    assert schema.save_file(origin, file, store.retention)[0].value == stored[0]
+
+
+def spoil(path, how):
+    if how == "not a database":
+        path.write_bytes(b"my notes " * 100)
+        return
+    if how != "another program":
+        open_store(f"sqlite:///{path}").close()
+    if how == "corrupt|malformed":
+        data = path.read_bytes()
+        path.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
+        return
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA user_version = 2" if how == "format 2" else "CREATE TABLE mine (x)")
+
+
+@pytest.mark.parametrize(
+    "how", ["not a database", "another program", "corrupt|malformed", "format 2"]
+)
+def test_an_unfit_file_is_refused_and_left_untouched(site, how):
+    path, shop = Path("store.db"), site()
+    spoil(path, how)
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match=how):
+        crawl([shop.url()], RFC9309_STORE="sqlite:///store.db")
+    assert path.read_bytes() == before and not shop.hits
+
+
+def test_an_unwritable_path_is_refused():
+    Path("file").touch()
+    with pytest.raises(StoreError, match=r"file/store\.db cannot be used"):
+        crawl(RFC9309_STORE="sqlite:///file/store.db")
