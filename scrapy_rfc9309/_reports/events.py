@@ -65,6 +65,12 @@ class Sent(NamedTuple):
     request: OutgoingRequest
     at: float
     spacing: Spacing | None
+    #: The tightest rate in force when the request left, in requests a second; 0 if none.
+    rate: float = 0
+    #: The project's own limits that the request counts against: name, requests and seconds.
+    limits: tuple[tuple[str, int, float], ...] = ()
+    #: How many requests of those limits the request uses.
+    cost: int = 1
 
 
 class Answered(NamedTuple):
@@ -137,6 +143,10 @@ class Backlog(NamedTuple):
     cause: str
     until: float
     outage: bool
+    #: The rate in force, in requests a second; 0 if none.
+    rate: float = 0
+    #: The project's own limit or an operator holds the requests, and not the site.
+    own: bool = False
 
 
 class StillWaiting(NamedTuple):

@@ -106,7 +106,7 @@ class AuditRecords:
         self._write("give_up", **_about(event.request), cause=event.error.cause)
 
     def on_left_queued(self, event: LeftQueued) -> None:
-        for origin, requests, cause, until, _ in event.backlogs:
+        for origin, requests, cause, until, *_ in event.backlogs:
             seconds = round(max(until - self._clock.now(), 0), 3)
             self._write("queued", origin=origin, requests=requests, cause=cause, seconds=seconds)
 
