@@ -77,6 +77,12 @@ def override_decisions(overrides: list[Override], url: str) -> list[tuple[str, D
     return pairs
 
 
+def own_disallow(overrides: list[Override], url: str) -> Decision | None:
+    """Return the project's own disallow that forbids `url`, whatever robots.txt says."""
+    found = (decision for _, decision in override_decisions(overrides, url)) if overrides else ()
+    return next((each for each in found if each is not None and not each.allowed), None)
+
+
 def read_overrides(value: object, source: str) -> list[Override]:
     """Read a list of entries, or its JSON. Raise ValueError, naming the entry, if one is bad."""
     if isinstance(value, str):

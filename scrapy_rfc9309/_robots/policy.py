@@ -63,6 +63,8 @@ class Policy:
         if not self._overrides:
             return self._site(url)
         forms = override_decisions(self._overrides, url)
+        # The project's own disallow comes first, so that its verdict never waits for robots.txt.
+        forms.sort(key=lambda form: form[1] is None or form[1].allowed)
         for target, ours in forms:
             if ours is None or (ours.allowed and self.closed):
                 decision = self._site(url if len(forms) == 1 else target)

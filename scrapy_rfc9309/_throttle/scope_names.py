@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
 
     from .._robots.overrides import Override
 
+# `shop.example.` is the same server as `shop.example`.
+_FINAL_DOT = re.compile(r"\.(?=(?::\d+)?\Z)")
+
 
 def scope_of(origin: str, kind: str, overrides: Iterable[Override]) -> str:
     """Return the name under which an origin's pace is kept, in a crawl and in a store.
@@ -23,7 +27,7 @@ def scope_of(origin: str, kind: str, overrides: Iterable[Override]) -> str:
     if names:
         return f"scope {names[-1]}"
     if kind == "origin":
-        return origin
+        return _FINAL_DOT.sub("", origin)
     host = host_and_port(origin)[0].removesuffix(".")
     if kind == "domain":
         parts = _suffixes()(host)
