@@ -7,9 +7,13 @@ from scrapy.crawler import Crawler
 
 from .._base.log import Log
 from .._settings import Config
-from .agents import Agent, agent_in, read_agent
+from .agents import Agent, agent_in, key_of, keys_of, read_agent
 from .overrides import Override, read_overrides
 from .usage import read_purposes
+
+# Each agent has its own reading of each robots.txt. So that a middleware which rotates thousands
+# of browsers' headers does not multiply those, all but the first few headers are just "Mozilla".
+_MOST_EXACT_HEADERS = 4
 
 
 class Identity:
@@ -18,6 +22,7 @@ class Identity:
         self.overrides = config.overrides
         self.purposes = config.purposes
         self._warned: set[Agent] = set()
+        self._exact_headers: set[str] = set()
         headers = crawler.settings.getdict("DEFAULT_REQUEST_HEADERS")
         self._default_header = Request("data:,", headers=headers).headers.get(b"User-Agent")
         self._setting = crawler.settings["USER_AGENT"]
@@ -55,13 +60,18 @@ class Identity:
 
     def agent_of(self, request: Request | None = None) -> Agent:
         agent = self.named_agent(request)
-        return agent_in(self.user_agent(request)) if agent is None else agent
+        if agent is not None:
+            return agent
+        header = self.user_agent(request)
+        if len(self._exact_headers) < _MOST_EXACT_HEADERS:
+            self._exact_headers.update((self.user_agent(), header))
+        return agent_in(header, exact=header in self._exact_headers)
 
     def check_user_agent(self, agent: Agent, request: Request) -> None:
         """Warn if a request that is about to leave does not show the agent that it obeys."""
         if agent and agent not in self._warned and self.named_agent(request):
             header = self.user_agent(request)
-            if not any(each.lower() in header.lower() for each in agent):
+            if not any(key in key_of(header) for key in keys_of(agent)):
                 self._warned.add(agent)
                 self._log.warning(
                     f"The product token {agent[0]!r} is not in the User-Agent {header!r}, so "

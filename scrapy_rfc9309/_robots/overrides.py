@@ -11,15 +11,16 @@ from typing import Any
 from .._base.masking import masked
 from .._base.origins import host_and_port, normal_host
 from .._base.text import did_you_mean
-from .agents import Agent, is_token
+from .agents import Agent, is_token, key_of, keys_of
 from .rules.escapes import targets_of
 from .rules.extensions import FOREVER
 from .rules.parser import Decision
 from .rules.patterns import Patterns
+from .usage import read_purposes
 
 _KEYS = [
     *("agent", "host", "allow", "disallow", "crawl_delay", "min_delay", "on_status", "scope"),
-    "reason",
+    *("purposes", "reason"),
 ]
 # Any non-ASCII character may be part of a name: IDNA decides.
 _LABEL = r"(?:[A-Za-z0-9_-]|[^\x00-\x7f])+"
@@ -43,9 +44,11 @@ class Override:
     reason: str | None
     #: The name under which the selected origins share one rate limit.
     scope: str | None = None
+    #: The purposes whose reservations the entry lifts.
+    purposes: tuple[str, ...] = ()
 
     def selects(self, agent: Agent, origin: str) -> bool:
-        if self.agent and self.agent not in (token.lower() for token in agent):
+        if self.agent and self.agent not in keys_of(agent):
             return False
         host, port = host_and_port(origin)
         if self.port not in (None, port):
@@ -59,6 +62,15 @@ class Override:
             return None
         allowed, rule, _ = self.patterns.describe(number)
         return Decision(allowed=allowed, rule=rule, override=self.name, reason=self.reason)
+
+    def lift(self, purpose: str, target: str) -> Decision | None:
+        """Return the entry's leave to use a target. Without `allow`, it covers the whole host."""
+        if purpose not in self.purposes:
+            return None
+        decision = self.decide(target)
+        if decision is None and not self.entry.get("allow"):
+            return Decision(allowed=True, override=self.name, reason=self.reason)
+        return decision or None
 
     def decide_status(self, status: int) -> Decision | None:
         allowed = self.on_status.get(str(status), self.on_status.get(f"{status // 100}xx"))
@@ -122,7 +134,9 @@ def _read_entry(name: str, entry: object) -> Override:
     host, port = _read_host(entry.get("host", "*"))
     allow, disallow = _read_patterns(entry, "allow"), _read_patterns(entry, "disallow")
     crawl_delay, on_status = _read_seconds(entry, "crawl_delay"), _read_statuses(entry)
+    purposes = read_purposes(entry.get("purposes"), "'purposes'")
     loosens = {
+        "purposes": bool(purposes),
         "allow": bool(allow),
         "crawl_delay": crawl_delay is not None,
         "on_status": any(on_status.values()),
@@ -134,7 +148,7 @@ def _read_entry(name: str, entry: object) -> Override:
     return Override(
         name=name,
         entry=dict(entry),
-        agent=agent.lower() if agent else None,
+        agent=key_of(agent) if agent else None,
         host=host,
         port=port,
         patterns=Patterns(rules) if rules else None,
@@ -143,6 +157,7 @@ def _read_entry(name: str, entry: object) -> Override:
         on_status=on_status,
         reason=reason,
         scope=scope,
+        purposes=purposes,
     )
 
 

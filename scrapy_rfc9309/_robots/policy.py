@@ -67,7 +67,9 @@ class Policy:
         forms.sort(key=lambda form: form[1] is None or form[1].allowed)
         for target, ours in forms:
             if ours is None or (ours.allowed and self.closed):
-                decision = self._site(url if len(forms) == 1 else target)
+                decision = self._site(
+                    url if len(forms) == 1 else getattr(target, "escaped", target)
+                )
             else:
                 decision = replace(ours, group=group_of(self.rules))
             if not decision.allowed:

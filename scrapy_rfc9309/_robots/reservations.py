@@ -11,7 +11,8 @@ from scrapy.http import HtmlResponse, Response
 from .._base.requests import OutgoingRequest
 from ..exceptions import UsageReserved
 from .agents import Agent
-from .overrides import Override, override_decisions
+from .overrides import Override
+from .rules.escapes import targets_of
 from .rules.parser import ROBOTS_PATH, Decision
 from .state import OriginState
 from .usage import TDMREP_PATH, Preference, RobotsUsage, TdmRep, combine, page_preferences
@@ -72,10 +73,12 @@ def apply_preferences(
     reserved = [said[each] for each in request.purposes if each in said and not said[each].allowed]
     if not reserved:
         return allowed, None
-    lifts = [decision for _, decision in override_decisions(overrides, request.site_url)]
-    if all(lifts) and lifts[0] is not None:
+    targets = targets_of(request.site_url)
+    lifts = [_lift(overrides, each.purpose, targets) for each in reserved]
+    first = next((each for each, lift in zip(reserved, lifts, strict=True) if not lift), None)
+    if first is None:
+        assert lifts[0]
         return replace(lifts[0], group=allowed.group), None
-    first = reserved[0]
     where = {
         "robots.txt": f"line {first.line} of {request.origin}{ROBOTS_PATH}",
         "tdmrep.json": request.origin + TDMREP_PATH,
@@ -85,7 +88,19 @@ def apply_preferences(
         allowed=False, rule=first.rule, line=first.line, group=allowed.group, reason=reason
     )
     cause = f"not for {first.purpose}: {first.rule!r}, {where}"
+    if allowed.override and allowed.rule:
+        cause += f"; the override {allowed.override} allows the fetch, but not this purpose"
     error = UsageReserved(request.site_url, request.origin, cause, decision)
     error.purpose, error.source = first.purpose, first.source
     error.rule, error.line = first.rule, first.line
     return decision, error
+
+
+def _lift(overrides: list[Override], purpose: str, targets: list[str]) -> Decision | None:
+    """Return the last entry's leave for a purpose, if every form of the URL has one."""
+    lift = None
+    for target in targets:
+        lift = next(filter(None, (each.lift(purpose, target) for each in overrides[::-1])), None)
+        if lift is None:
+            break
+    return lift

@@ -2,19 +2,25 @@
 
 import gzip
 import html
+import itertools
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from protego import Protego
 from scrapy import Request
 
 from scrapy_rfc9309 import Rules
 from scrapy_rfc9309._base.origins import host_and_port, origin_of
 from scrapy_rfc9309._robots.agents import agent_in, read_agent
 from scrapy_rfc9309._robots.inflate import inflate
-from scrapy_rfc9309._robots.overrides import read_overrides
+from scrapy_rfc9309._robots.overrides import own_disallow, read_overrides
+from scrapy_rfc9309._robots.policy import Policy
+from scrapy_rfc9309._robots.robots_state import RobotsState
 from scrapy_rfc9309._robots.rules.escapes import requoted
 from scrapy_rfc9309._robots.rules.records import unwrap_rendered
+from scrapy_rfc9309._robots.usage import RobotsUsage
+from scrapy_rfc9309._throttle.scope_names import scope_of
 
 pytestmark = pytest.mark.unit
 
@@ -80,7 +86,7 @@ def test_a_browsers_own_header_is_mozilla(header):
         ("The ExampleBot v2", "ExampleBot"),
         ("Other, ExampleBot", "ExampleBot"),
         ("Other 1.0 +https://example.com/ExampleBot", "*"),
-        ("News Bot", "News"),
+        ("News Bot", "News Bot"),
         (f"{CHROME} ExampleBot/1.0", "ExampleBot"),
     ],
 )
@@ -88,6 +94,104 @@ def test_any_robotstxt_user_agent_is_taken(value, group):
     body = b"User-agent: *\nUser-agent: ExampleBot\nUser-agent: News Bot\nDisallow: /"
     agent = read_agent(value, "ROBOTSTXT_USER_AGENT", or_header=True)
     assert Rules.parse(body, agent).decide("/").group == group
+
+
+BOT = "Mozilla/5.0 (compatible; ExampleBot/1.0; +https://example.com/bot)"
+NEWS = "Mozilla/5.0 (compatible; Example News Bot/1.0)"
+SLURP = "Mozilla/5.0 (compatible; Yahoo! Slurp; http://help.yahoo.com/slurp)"
+
+
+@pytest.mark.parametrize(
+    ("line", "header", "addressed"),
+    [
+        *((each, each, True) for each in (BOT, NEWS, SLURP, CHROME, f"{CHROME} acme/1.0")),
+        (BOT, CHROME, False),
+        (BOT, NEWS, False),
+        (FIREFOX, CHROME, False),
+        (CHROME, BOT, False),
+        ("Mozilla/4.0 (compatible; MSIE 4.0; Windows 95)", CHROME, False),
+        ("Firefox/7.0", FIREFOX, False),
+        ("mozilla/4", CHROME, False),
+        ("mozilla/5", CHROME, True),
+        ("Chrome", CHROME, True),
+        ("Acme Images", "Acme Crawler/1.0", False),
+        ("Acme Images", "Acme/1.0", False),
+        ("Acme", "Acme Crawler/1.0", True),
+        ("acme crawler", "Acme Crawler 2.0 (me@example.com)", True),
+        ("News Bot", NEWS, True),
+        ("News Bot", f"{CHROME} Example News Bot/1.0", True),
+        ("News Bot", "Mozilla/5.0 (X11; Linux; Example News Bot/1.0)", True),
+        ("Example Bot", NEWS, False),
+        ("Slurp", SLURP, True),
+        ("Go!Zilla", "Go/1.0", False),
+        ("Bücher Bot", "Bücher Bot/1.0", True),
+        ("MegaIndex", "Mozilla/5.0 (compatible; MegaIndex.ru/2.0)", True),
+        ("*ExampleBot*", BOT, True),
+        ("Scrapy", "Acme/1.0 Scrapy/2.19 (+https://acme.example)", True),
+        ("Scrapy", "Acme/1.0 (Scrapy)", True),
+        ("Other/1.0 Scrapy/2.19", "Scrapy/2.19", False),
+        ("TelegramBot (like TwitterBot)", "TwitterBot/1.0", False),
+    ],
+)
+def test_a_line_is_read_as_a_header_is(line, header, addressed):
+    body = f"User-agent: {line}\nContent-Signal: search=no\nDisallow: /"
+    assert Protego.parse(body).can_fetch("/", header) is not addressed
+    assert Rules.parse(body.encode(), header).decide("/").allowed is not addressed
+    assert bool(RobotsUsage.parse(body.encode(), header).preferences("/")) is addressed
+
+
+@pytest.mark.parametrize(
+    "line",
+    [BOT, "ExampleBot 2.0", '"ExampleBot"', "+ExampleBot", "A Bot, ExampleBot", "ExampleBot (x)"],
+)
+def test_a_line_names_its_agent_whatever_surrounds_the_name(line):
+    body = f"User-agent: {line}\nDisallow: /".encode()
+    assert Rules.parse(body, "ExampleBot/3.0").decide("/").group == "ExampleBot"
+
+
+def test_the_fullest_name_wins_and_the_senders_own_comes_first():
+    names = ["Example News Bot", "News Bot", "Example", "Scrapy", "*"]
+    for first, name in enumerate(names):
+        body = "".join(f"User-agent: {each}\nDisallow: /\n" for each in reversed(names[first:]))
+        assert Rules.parse(body.encode(), f"{NEWS} Scrapy/2.19").decide("/").group == name
+
+
+def test_an_override_selects_by_a_word_of_the_name():
+    entries = read_overrides([{"agent": "example"}, {"agent": "Exam"}], "RFC9309_OVERRIDES")
+    assert [each.selects(agent_in(NEWS), "http://h") for each in entries] == [True, False]
+
+
+@pytest.mark.parametrize("character", ":/?[]@!$&'()+,;=")
+@pytest.mark.parametrize("rule", ["/a{}b", "/*{}b", "/*a{}b$"])
+def test_reserved_characters_equal_their_escapes_as_in_protego(character, rule):
+    spellings = [character, f"%{ord(character):02X}", f"%{ord(character):02x}"]
+    for in_rule, in_url in itertools.product(spellings, repeat=2):
+        body, url = f"User-agent: *\nDisallow: {rule.format(in_rule)}", f"http://h/a{in_url}b"
+        allowed = Rules.parse(body.encode(), "a").decide(url).allowed
+        assert allowed is (character == "/" and (in_rule == "/") != (in_url == "/"))
+        assert allowed is Protego.parse(body).can_fetch(url, "a")
+
+
+def test_an_allow_opens_the_escaped_spelling_too():
+    rules = Rules.parse(b"User-agent: *\nDisallow: /\nAllow: /Special:\nDisallow: /x*%", "a")
+    assert rules.decide("/Special%3ASearch") and not rules.decide("/Special%253ASearch")
+
+
+def test_the_projects_own_disallow_decides_before_an_outage_does():
+    entries = [{"disallow": ["/a"]}, {"allow": ["/a/open"], "reason": "ours"}]
+    overrides = read_overrides(entries, "RFC9309_OVERRIDES")
+    policy = Policy(("bot",), RobotsState(), overrides)
+    for path in ("/a", "/b/../a", "/a/open/../x"):
+        assert own_disallow(overrides, path) == policy.decide(path)
+        assert policy.decide(path).rule == "Disallow: /a"
+    assert own_disallow(overrides, "/a/open") is own_disallow(overrides, "/b") is None
+
+
+@pytest.mark.parametrize("kind", ["origin", "host", "domain"])
+@pytest.mark.parametrize("port", ["", ":81"])
+def test_a_final_dot_makes_no_second_scope(kind, port):
+    plain, dotted = (f"http://shop.example{dot}{port}" for dot in ("", "."))
+    assert scope_of(dotted, kind, ()) == scope_of(plain, kind, ())
 
 
 @pytest.mark.parametrize(("value", "or_header"), [("News Bot", False), (7, True), ([1], True)])

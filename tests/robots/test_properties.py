@@ -87,6 +87,8 @@ def test_a_rules_decision_is_an_ordinary_frozen_one():
 
 INTENDED_DIFFERENCES = {
     "a prefix of the token is another agent": ("User-agent: Foo\nDisallow: /", "/", True),
+    "a bot is not the browser that it names": ("User-agent: Mozilla\nDisallow: /", "/", True),
+    "a contact address is no name": ("User-agent: scrapy\nDisallow: /", "/", True),
     "a version may follow the token": ("User-agent: FooBot/2.1\nDisallow: /", "/", False),
     "other records end no group": (
         "User-agent: FooBot\nCrawl-delay: 1\nUser-agent: b\nDisallow: /",
@@ -105,6 +107,7 @@ INTENDED_DIFFERENCES = {
 @pytest.mark.parametrize("difference", INTENDED_DIFFERENCES)
 def test_intended_differences_from_protego(difference):
     text, path, allowed = INTENDED_DIFFERENCES[difference]
-    assert Rules.parse(text.encode(), "FooBot").decide(f"http://h{path}").allowed is allowed
-    if Protego.parse(text).can_fetch(f"http://h{path}", "FooBot") is allowed:
+    header = "Mozilla/5.0 (compatible; FooBot/1.0; +https://scrapy.org)"
+    assert Rules.parse(text.encode(), header).decide(f"http://h{path}").allowed is allowed
+    if Protego.parse(text).can_fetch(f"http://h{path}", header) is allowed:
         pytest.skip("this Protego agrees with us")

@@ -148,6 +148,7 @@ def test_robots_txt_itself_is_allowed():
         ("/*%2Fx", "/go?to=%2Fx", "/go/x"),
         ("/*%2Fx$", "/go?to=/x", "/go/x"),
         ("/*%", "/a%20b", "/ab"),
+        ("/*%", "/a%2Cb", "/a,b"),
         ("/a b", "/a%20b", "/a"),
         ("/*[x]", "/a?b%5Bx%5D", "/a?bx"),
         ("/private", "/public/../private", "/public/.."),

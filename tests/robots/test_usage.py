@@ -226,12 +226,38 @@ def test_media_pipelines_store_nothing_reserved(site, monkeypatch, kind):
 
 
 def test_an_override_with_a_reason_lifts_a_reservation(press):
-    licence = [{"allow": ["/signal$", "/paid$", "/noai", "/tag"], "reason": "licence 14"}]
+    patterns = ["/signal$", "/paid$", "/noai", "/tag"]
+    licence = [{"allow": patterns, "purposes": ["ai-train"], "reason": "licence 14"}]
     urls = [*every_page(press), press.url("/paid/more")]
     outcome = crawl(urls, RFC9309_OVERRIDES=licence, RFC9309_AUDIT_LOG="audit.jsonl", **TRAINING)
     assert list(outcome.errors) == [urls[-1]] and len(outcome.fetched) == 5
     licensed = {each["url"] for each in decisions("allowed") if each.get("reason") == "licence 14"}
     assert licensed == {press.url(path) for path in SOURCES}
+
+
+@pytest.mark.parametrize(
+    ("entries", "fetched"),
+    [
+        ([{"allow": ["/"]}], []),
+        ([{"allow": ["/"], "purposes": ["ai-train"]}], []),
+        ([{"purposes": ["ai-train", "search"]}], ["/a"]),
+        (
+            [{"purposes": ["search"]}, {"purposes": ["ai-train"]}, {"allow": ["/"]}],
+            ["/a", "/private"],
+        ),
+        ([{"purposes": ["ai-train", "search"], "allow": ["/private"]}], ["/private"]),
+        ([{"purposes": ["ai-train", "search"], "host": "other.example"}], []),
+    ],
+)
+def test_an_override_lifts_only_the_purposes_that_it_names(site, entries, fetched):
+    shop = site("User-agent: *\nContent-Signal: search=no, ai-train=no\nDisallow: /private")
+    outcome = crawl(
+        [shop.url("/a"), shop.url("/private")],
+        RFC9309_OVERRIDES=[entry | {"reason": "licence"} for entry in entries],
+        RFC9309_PURPOSE=["ai-train", "search"],
+    )
+    assert sorted(outcome.fetched) == [shop.url(path) for path in fetched]
+    assert shop.paths - {"/.well-known/tdmrep.json"} == set(fetched)
 
 
 def test_observe_mode_records_reservations_and_stops_nothing(press):

@@ -6,9 +6,13 @@ import re
 import string
 
 _UNRESERVED = frozenset((string.ascii_letters + string.digits + "-._~").encode())
-# Clients disagree on whether to escape ' [ ] | and ^, so these count as their escapes.
+# Every reserved character equals its escape, except "/" in a path. These are spelt bare, and the
+# others as escapes.
+_BARE = _UNRESERVED | frozenset(b"?:@!&()+,;=")
 VERBATIM = r"A-Za-z0-9\-._~/?:@!&()+,;="
 _RESPELL = re.compile(rf"%[0-9A-Fa-f]{{2}}|[^{VERBATIM}]".encode()).sub
+_IS_VERBATIM = re.compile(rf"[{VERBATIM}]*").fullmatch
+_RESERVED_ESCAPES = re.compile("%(2[1689BC]|3[ABDF]|40)").sub
 _OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?\Z").search
 _PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?([^#]*)").match
 
@@ -19,10 +23,22 @@ _MAY_BE_REQUOTED = re.compile(r"[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]|/\.|\?\Z").sear
 _REQUOTE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]").sub
 
 
-def _spell(found: re.Match[bytes], bare: frozenset[int] = _UNRESERVED) -> bytes:
+class Decoded(str):
+    """A target in which the escape of a reserved character was decoded."""
+
+    __slots__ = ("escaped",)
+    #: The target with those escapes, for a pattern such as `/*%` that asks for any escape.
+    escaped: str
+
+
+def _spell(found: re.Match[bytes], bare: frozenset[int] = _BARE) -> bytes:
     written = found[0]
     octet = int(written[1:], 16) if len(written) == 3 else written[0]
     return bytes([octet]) if octet in bare else b"%%%02X" % octet
+
+
+def _keeping_reserved(found: re.Match[bytes]) -> bytes:
+    return _spell(found, _UNRESERVED)
 
 
 def as_in_path(octets: bytes) -> str:
@@ -30,8 +46,8 @@ def as_in_path(octets: bytes) -> str:
 
 
 def as_in_query(spelt: str) -> str:
-    """In a query, ":" and "/" equal their escapes (Figure 4)."""
-    return spelt.replace("%3A", ":").replace("%2F", "/")
+    """In a query, "/" equals its escape too (Figure 4)."""
+    return spelt.replace("%2F", "/")
 
 
 def respell_query(spelt: str) -> str:
@@ -51,12 +67,28 @@ def targets_of(url: str) -> list[str]:
     """Return the path and query as written and, if that differs, with dot segments resolved."""
     found = _PATH_AND_QUERY(url.strip())
     assert found
-    target = respell_query(as_in_path(found[1].encode(errors="surrogatepass")))
-    if not target.startswith("/"):
-        target = "/" + target
-    path, mark, query = target.partition("?")
-    resolved = _resolve_dots(path) if "/." in path else path
-    return [target] if resolved == path else [target, resolved + mark + query]
+    target = found[1] if found[1].startswith("/") else "/" + found[1]
+    if not _IS_VERBATIM(target):
+        target = _RESPELL(_keeping_reserved, target.encode(errors="surrogatepass")).decode()
+    targets = [target]
+    if "/." in target:
+        path, mark, query = target.partition("?")
+        if (resolved := _resolve_dots(path)) != path:
+            targets.append(resolved + mark + query)
+    return [*map(_decoded, targets)] if "%" in target else targets
+
+
+def _decoded(escaped: str) -> str:
+    target = _RESERVED_ESCAPES(_character, escaped)
+    if target == escaped:
+        return respell_query(target)
+    decoded = Decoded(respell_query(target))
+    decoded.escaped = respell_query(escaped)
+    return decoded
+
+
+def _character(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16))
 
 
 def requoted(url: str) -> str:

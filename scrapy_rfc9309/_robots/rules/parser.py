@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from ..agents import TOKEN, Agent, agent_in
 from .escapes import VERBATIM, targets_of
 from .extensions import longest_gap, visit_time
+from .groups import addressee
 from .patterns import Patterns
 from .records import (
     AGENT,
@@ -29,8 +29,6 @@ from .records import (
 )
 
 ROBOTS_PATH = "/robots.txt"
-#: Reads the token, or `*`, that the value of a User-agent line starts with.
-named_agent = re.compile(rf"\s*({TOKEN}|\*(?![^\x00- #\xa0\xc2]))".encode()).match
 _PLAIN_URL = re.compile(rf"https?://[A-Za-z0-9.:_-]*(/[{VERBATIM}]*)").fullmatch
 _COMMENT = ord("#")
 
@@ -44,7 +42,7 @@ class Decision:
     rule: str | None = None
     #: The rule's line in robots.txt, counted from 1.
     line: int | None = None
-    #: The token of the group that applies, "*", or None if there is none.
+    #: The name of the group that applies, "*", or None if there is none.
     group: str | None = None
     #: The override that decided, such as "RFC9309_OVERRIDES[0]".
     override: str | None = None
@@ -80,8 +78,8 @@ class Rules:
         """Read `body` for a product token, a User-Agent header, or tokens in fallback order."""
         if not isinstance(body, bytes):
             raise TypeError(f"body must be bytes, not {type(body).__name__}")
-        ranks = _ranks(agent if isinstance(agent, str) else tuple(agent))
-        best, group = len(ranks), None
+        reader = addressee(agent)
+        best, group = reader.no_rank, None
         rules: list[tuple[bytes, bool, int]] = []
         extensions: list[tuple[int, bytes]] = []
         sitemaps: list[bytes] = []
@@ -105,11 +103,10 @@ class Rules:
                         rules.append((pattern, kind == ALLOW, number))
             elif kind == AGENT:
                 ours, naming = ours and naming, True
-                found = named_agent(value if value.isascii() else clean_value(value))
-                rank = ranks.get(found[1].lower()) if found else None
-                if found and rank is not None and rank <= best:
-                    if rank < best:
-                        best, group, rules, extensions = rank, found[1], [], []
+                found = reader.rank(value)
+                if found and found[0] <= best:
+                    if found[0] < best:
+                        (best, group), rules, extensions = found, [], []
                     ours, own, passed_on = True, set(), set()
                 elif own:
                     passed_on = set(own)
@@ -184,12 +181,5 @@ def visit_time_of(rules: Rules) -> str | None:
 
 
 @lru_cache(maxsize=256)
-def _ranks(agent: str | Agent) -> dict[bytes, int]:
-    names = [agent] if isinstance(agent, str) else agent
-    tokens = [token.lower().encode() for name in names for token in agent_in(name)]
-    return {token: rank for rank, token in enumerate(dict.fromkeys([*tokens, b"*"]))}
-
-
-@lru_cache(maxsize=256)
-def _no_rule(group: bytes | None) -> Decision:
-    return Decision(allowed=True, group=group.decode() if group else None)
+def _no_rule(group: str | None) -> Decision:
+    return Decision(allowed=True, group=group)

@@ -7,11 +7,12 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 
-from .escapes import VERBATIM, as_in_path, as_in_query, pattern_piece, respell_query
+from .escapes import VERBATIM, Decoded, as_in_path, as_in_query, pattern_piece, respell_query
 from .records import as_text, without_zero_width
 from .wildcards import FEW, SHORT, Wildcard, WildcardIndex, matches, needle_of
 
 _SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*".encode()).fullmatch
+_HAS_OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?(?:\*|\Z)").search
 # A rule's score orders it by length, then Allow over Disallow, then the earlier line.
 _ALLOW = 1 << 30
 _LINES = _ALLOW - 1
@@ -21,7 +22,16 @@ _LENGTH = _ALLOW << 1
 class Patterns:
     """Rules are numbered: first the plain prefixes in sorted order, then the wildcards."""
 
-    __slots__ = ("_index", "_parents", "_prefixes", "_scores", "_texts", "_wildcards", "_winners")
+    __slots__ = (
+        "_index",
+        "_open",
+        "_parents",
+        "_prefixes",
+        "_scores",
+        "_texts",
+        "_wildcards",
+        "_winners",
+    )
 
     def __init__(
         self, rules: Iterable[tuple[bytes, bool, int]], *, first_wins: bool = False
@@ -33,10 +43,12 @@ class Patterns:
         per_octet = 0 if first_wins else _LENGTH
         plain: list[tuple[str, int, str]] = []
         starred: list[tuple[int, list[str], str]] = []
+        self._open = False  # whether a pattern asks for any escape
         for written, allows, line in rules:
             score = len(written) * per_octet + allows * _ALLOW + _LINES - line
             if not _SPELT_ALREADY(written):
                 text = as_text(written)
+                self._open = self._open or ("%" in text and bool(_HAS_OPEN_ESCAPE(written)))
                 for pieces, anchored in _spellings(written, text):
                     if anchored or any(pieces[1:]):
                         starred.append((score, pieces if anchored else [*pieces, ""], text))
@@ -85,6 +97,9 @@ class Patterns:
 
     def match(self, target: str) -> int:
         """Return the number of the deciding rule, or -1."""
+        if self._open and isinstance(target, Decoded):
+            numbers = [each for each in map(self.match, (str(target), target.escaped)) if each >= 0]
+            return max(numbers, key=self._scores.__getitem__, default=-1)
         prefixes = self._prefixes
         best = bisect_right(prefixes, target) - 1
         while best >= 0:

@@ -8,7 +8,8 @@ from ..._base.text import printable
 from ..usage.robots import read_signal_line
 from ..usage.vocabulary import CONTENT_USAGE
 from .extensions import seconds_between
-from .parser import Rules, named_agent
+from .groups import addressee, names_in
+from .parser import Rules
 from .records import (
     AGENT,
     ALLOW,
@@ -37,11 +38,13 @@ def find_traps(body: bytes) -> Iterator[tuple[int, str]]:
             name = as_text(value)
             if naming and between and agent and agent.lower() != name.lower():
                 yield between[0], _merged(between[1], agent, name)
-            found = named_agent(value)
-            if not found:
+            names = names_in(name[:1000])
+            if not names:
                 yield number, f"{name!r} is not a product token, so it names no agent"
-            elif value[found.end() :][:1] not in (b"", b"/"):
-                yield number, f"{name!r} names only {found[1].decode()!r}"
+            elif " " in names[0]:
+                yield number, f"{name!r} is one name of several words, which is no product token"
+            elif names[0] != name.partition("/")[0]:
+                yield number, f"{name!r} is no product token; it is read as {', '.join(names)!r}"
             agent, naming, between = name, True, None
         elif kind in (ALLOW, DISALLOW):
             naming = False
@@ -67,15 +70,15 @@ def merged_group_cause(body: bytes, agent: str | Sequence[str], url: str = "/") 
     decision = Rules.parse(body, agent).decide(url)
     if decision.allowed or decision.group is None or decision.line is None:
         return None
-    token = decision.group.lower().encode()
+    reader = addressee(agent)
     between: tuple[int, str] | None = None  # the first other record since our User-agent line
     other = None  # the first agent named after that record
     naming = False
     for number, line in enumerate(to_utf8(body).splitlines()[: decision.line], 1):
         kind, value = read_record(line)
         if kind == AGENT:
-            found, naming = named_agent(value), True
-            if found and found[1].lower() == token:
+            naming = True
+            if reader.is_in(decision.group, value):
                 between = other = None
             elif between and other is None:
                 other = as_text(value)

@@ -30,7 +30,7 @@ def needle_of(pieces: Iterable[str]) -> str:
 
 def _same_anywhere(pieces: Iterable[str]) -> list[str]:
     """Return the stretches that are spelt alike in a path and in a query."""
-    return "*".join(pieces).replace("%2F", "*").replace("%3A", "*").split("*")
+    return "*".join(pieces).replace("%2F", "*").split("*")
 
 
 def matches(pieces: tuple[str, ...], target: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from ..agents import Agent, is_token
+from ..agents import Agent, is_token, key_of, keys_of
 
 _WITH_VALUE = {"max-snippet", "max-image-preview", "max-video-preview", "unavailable_after"}
 _NAME = re.compile(r"[a-z][a-z_-]*").fullmatch
@@ -17,9 +17,9 @@ def read_directives(
     headers: Iterable[str], tags: Iterable[tuple[str, str]], agent: Agent
 ) -> Directives:
     """Map each directive for `agent` to its value, if it has one. A tag is a name and content."""
-    ours = {"robots", *(token.lower() for token in agent)}
+    ours = {"robots", *keys_of(agent)}
     lists = [("robots", line) for header in headers for line in header.splitlines()]
-    lists += [(name.strip().lower(), content) for name, content in tags]
+    lists += [(key_of(name.strip()), content) for name, content in tags]
     found: Directives = {}
     for addressee, text in lists:
         if addressee in ours:
@@ -44,7 +44,7 @@ def _read(text: str) -> Iterator[tuple[str, str, str | None]]:
                 value += "," + items.pop()
             yield addressee, name, value.strip()
         elif colon and value[:1].isalpha() and is_token(name):
-            addressee = name
+            addressee = key_of(name)
             items.append(value[:1000])
         elif _NAME(name):
             yield addressee, name, value if colon else None

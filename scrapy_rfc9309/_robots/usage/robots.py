@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..rules.escapes import targets_of
-from ..rules.parser import Rules, group_of, named_agent
+from ..rules.groups import Addressee, addressee
+from ..rules.parser import Rules, group_of
 from ..rules.patterns import Patterns
 from ..rules.records import (
     AGENT,
@@ -91,8 +92,9 @@ class RobotsUsage:
         if not _MAY_MATTER(text):
             return self
         rules = Rules.parse(body, agent)
+        reader = addressee(agent)
         entries: dict[tuple[str, str, bool], list[tuple[bytes, Preference | None]]] = {}
-        for number, line, signal, grouped in _signals_for(group_of(rules), text):
+        for number, line, signal, grouped in _signals_for(reader, group_of(rules), text):
             if signal.statement is None or (signal.field == CONTENT_USAGE and not grouped):
                 continue
             rule = as_text(clean_value(line))
@@ -126,18 +128,18 @@ class RobotsUsage:
         return sorted(found, key=lambda preference: preference.line or 0)
 
 
-def _signals_for(group: str | None, text: bytes) -> Iterator[tuple[int, bytes, SignalLine, bool]]:
+def _signals_for(
+    reader: Addressee, group: str | None, text: bytes
+) -> Iterator[tuple[int, bytes, SignalLine, bool]]:
     """Yield the signals of `group`, and those above the first group, with their lines.
 
     A signal belongs to the agents named above it, so here it ends a run of User-agent lines.
     """
-    token = group.lower().encode() if group else None
     grouped = naming = ours = False
     for number, line in enumerate(text.splitlines(), 1):
         kind, value = read_record(line)
         if kind == AGENT:
-            found = named_agent(value)
-            ours = (ours and naming) or bool(found and found[1].lower() == token)
+            ours = (ours and naming) or reader.is_in(group, value)
             grouped = naming = True
         elif kind in (ALLOW, DISALLOW):
             naming = False
