@@ -1,6 +1,8 @@
 """Agents, overrides, a spider's questions, and page-level directives."""
 
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 import pytest_twisted
@@ -39,6 +41,14 @@ def test_the_agent_picks_the_group(site, options, path):
     shop = site(GROUPS)
     crawl([shop.url(each) for each in PATHS], **options)
     assert shop.paths == {path}
+
+
+def test_a_group_that_quotes_the_projects_browser_header_applies(site):
+    chrome = "Mozilla/5.0 (X11; Linux x86_64) Chrome/126.0 Safari/537.36"
+    shop = site(f"User-agent: {chrome}\nDisallow: /")
+    other = scrapy.Request(shop.url("/b"), headers={"User-Agent": chrome.replace("126", "127")})
+    crawl([shop.url("/a"), other], USER_AGENT=chrome)
+    assert shop.paths == {"/b"}
 
 
 def test_a_token_missing_from_the_user_agent_is_warned_of_once(site, caplog):
@@ -119,6 +129,8 @@ def test_delay_overrides(site, asked, entry):
     [
         ({"disalow": ["/"]}, "did you mean 'disallow'"),
         ({"allow": ["/"]}, "needs a 'reason'"),
+        ({"purposes": ["ai-train"]}, "needs a 'reason'"),
+        ({"purposes": ["ai-trian"], "reason": "ours"}, "did you mean 'ai-train'"),
         ({"crawl_delay": 9, "reason": " "}, "needs a 'reason'"),
         ({"on_status": {500: "allow"}}, "needs a 'reason'"),
         ({"on_status": {403: "deny"}}, "'allow' or 'disallow'"),
@@ -215,3 +227,64 @@ def test_page_directives_are_enforced_on_request(site, enforced, meta, followed,
     assert shop.paths - {"/"} == followed and stats["item_scraped_count"] == items
     dropped = {name for name in ("noindex", "nofollow") if f"rfc9309/dropped/{name}" in stats}
     assert dropped == (set() if meta else set(enforced))
+
+
+HIDDEN = {"X-Robots-Tag": "noindex, nofollow"}
+BOTH = {"RFC9309_PAGE_DIRECTIVES": ["noindex", "nofollow"]}
+
+
+def test_directives_on_a_sitemap_drop_none_of_its_pages(site):
+    shop = site("Sitemap: /index.xml")
+    index = f"<sitemapindex><sitemap><loc>{shop.url('/1.gz')}</loc></sitemap></sitemapindex>"
+    urls = gzip.compress(f"<urlset><url><loc>{shop.url('/page')}</loc></url></urlset>".encode())
+    shop.routes["/index.xml"] = Reply(200, index, HIDDEN)
+    shop.routes["/1.gz"] = Reply(200, urls, HIDDEN)
+    shop.routes["/page"] = Reply(200, "<html>", HIDDEN)
+
+    class Mapped(SitemapSpider):
+        name, sitemap_urls = "mapped", [shop.url("/robots.txt")]
+
+        def parse(self, response):
+            yield response.follow("/link")
+
+    crawl(spider=Mapped, **BOTH)
+    assert shop.paths == {"/index.xml", "/1.gz", "/page"}
+
+
+@pytest.mark.parametrize(
+    ("robots", "body", "is_sitemap"),
+    [
+        ("", '<?xml version="1.0"?><!-- <b> --><s:urlset xmlns:s="s"/>', True),
+        ("", gzip.compress(b"<sitemapindex/>", mtime=0), True),
+        ("Sitemap: /", "https://example.com/page", True),
+        ("Sitemap: /map.xml", "<html><urlset/></html>", False),
+    ],
+)
+def test_a_sitemap_is_known_in_any_spider(site, robots, body, is_sitemap):
+    shop = site(robots, {"/": Reply(200, body, HIDDEN)})
+    pytest_twisted.blockon(start([shop.url()], spider=Follower, **BOTH)[1])
+    assert ("/link" in shop.paths) is is_sitemap
+
+
+@pytest.mark.parametrize(
+    ("settings", "stored"),
+    [
+        (BOTH, ["open", "theirs"]),
+        ({"RFC9309_PAGE_DIRECTIVES": ["nofollow"]}, ["hidden", "open", "theirs"]),
+        (BOTH | {"RFC9309_MODE": "observe"}, ["hidden", "open", "theirs"]),
+    ],
+)
+def test_a_media_pipeline_stores_no_file_that_says_noindex(site, settings, stored):
+    theirs = Reply(200, "theirs", {"X-Robots-Tag": "NewsBot: noindex"})
+    shop = site("", {"/1.pdf": Reply(200, "hidden", HIDDEN), "/2.pdf": "open", "/3.pdf": theirs})
+
+    class Collecting(Probe):
+        def parse(self, response):
+            yield {"file_urls": [shop.url(f"/{number}.pdf") for number in (1, 2, 3)]}
+
+    pipelines = {"scrapy.pipelines.files.FilesPipeline": 1}
+    outcome = crawl(
+        [shop.url()], spider=Collecting, ITEM_PIPELINES=pipelines, FILES_STORE="files", **settings
+    )
+    assert sorted(path.read_text() for path in Path("files").rglob("*.pdf")) == stored
+    assert outcome.stats["item_scraped_count"] == 1
