@@ -11,6 +11,7 @@ from scrapy.settings import Settings
 
 from .._reports.audit.baseline import Baseline, Seen
 from .._reports.audit.words import counted
+from .._robots.agents import CheckedAgent
 from .._robots.overrides import read_overrides
 from .._robots.rules.parser import ROBOTS_PATH
 from .diff import diff
@@ -67,7 +68,7 @@ def repeat(baseline: Baseline, dry_run: DryRun, settings: Settings | None) -> No
     dry_run.requests = [
         Request(
             origin + ROBOTS_PATH,
-            meta={SAME_ORIGIN: list(urls.values()), "robots_agent": agent or None},
+            meta={SAME_ORIGIN: list(urls.values()), "robots_agent": CheckedAgent(agent) or None},
         )
         for (origin, agent), urls in batches.items()
     ]

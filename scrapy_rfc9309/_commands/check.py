@@ -8,22 +8,28 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from scrapy import Request, Spider
+from scrapy import Spider
 from scrapy.exceptions import UsageError
+from scrapy.http import HtmlResponse, Response
 from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.conf import arglist_to_dict
-from w3lib.encoding import html_to_unicode
+from scrapy.utils.response import get_meta_refresh
 
 from .._base.masking import masked, masked_data
-from .._base.origins import origin_of
 from .._base.text import printable
 from .._reports.audit.baseline import read_baselines
 from .._robots.agents import read_agent
+from .._robots.fetch import read_response
+from .._robots.rules.parser import ROBOTS_PATH
+from .._robots.status import FetchError
 from .._robots.usage import read_purposes
 from . import against
 from .dry_run import DryRun, Options, run_all
 from .findings import exit_code, remarks
+from .url_list import HOW_TO_QUOTE, Urls, read_arguments, read_list
+
+_LARGEST_FILE = 1 << 24  # for a first look. RFC9309_MAX_SIZE applies when a spider reads the file
 
 
 def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -40,9 +46,15 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         )
     dry_runs = [DryRun(spider, options) for spider in spiders] or [DryRun(None, options)]
     for dry_run in dry_runs if urls else ():
-        dry_run.requests = urls
+        dry_run.requests = [url for url, _ in urls]
+        dry_run.cuts = {url: cuts for url, cuts in urls if cuts}
     failed = _run(dry_runs, opts, settings)
     for dry_run in dry_runs:
+        for url, cut in dry_run.ambiguous:
+            raise UsageError(
+                f"{url!r} may be the URL {cut!r} with a note or a column after it, which has "
+                f"another verdict. {HOW_TO_QUOTE}"
+            )
         if not dry_run.findings and not dry_run.error:
             problem = f"the spider {dry_run.name} has no start URLs"
             if len(dry_runs) == 1 or not opts.all_spiders:
@@ -102,7 +114,7 @@ def _options(opts: argparse.Namespace) -> Options:
         return Options(
             None if opts.agent is None else read_agent(opts.agent, "--agent", or_header=True),
             opts.purpose and read_purposes(",".join(opts.purpose), "--purpose"),
-            None if opts.file is None else (opts.file, Path(opts.file).read_bytes()),
+            None if opts.file is None else (opts.file, _read_file(opts.file)),
             arguments,
         )
     except ValueError as error:
@@ -111,21 +123,21 @@ def _options(opts: argparse.Namespace) -> Options:
         raise UsageError(f"--file {opts.file} cannot be read: {error.strerror}") from None
 
 
-def _read_urls(operands: list[str], from_input: bool) -> list[str]:
-    lines = [operand for operand in operands if operand != "-"]
+def _read_file(name: str) -> Response:
+    """Return the file as a site would send it."""
+    response = HtmlResponse(f"http://localhost{ROBOTS_PATH}", body=Path(name).read_bytes())
+    read = read_response(response.url, response, "", _LARGEST_FILE)
+    if isinstance(read, FetchError):
+        raise ValueError(f"--file {name} {read.cause}")
+    if read.body.lstrip().startswith(b"<") and get_meta_refresh(response)[1]:
+        raise ValueError(f"--file {name} is a page with a meta refresh; give the file it leads to")
+    return response
+
+
+def _read_urls(operands: list[str], from_input: bool) -> Urls:
+    urls = read_arguments([operand for operand in operands if operand != "-"])
     if "-" in operands or (from_input and not operands and not sys.stdin.isatty()):
-        lines += html_to_unicode("charset=utf-8", sys.stdin.buffer.read())[1].splitlines()
-    urls = [url for line in lines if (url := line.strip().strip("\ufeff")) and url[0] != "#"]
-    for url in urls:
-        if "\ufffd" in url or "\0" in url:
-            raise UsageError(f"{url!r} is not UTF-8; save the list of URLs as UTF-8")
-        try:
-            if origin_of(Request(url).url) is None:
-                raise ValueError("its scheme has no robots.txt")
-        except ValueError as error:
-            raise UsageError(
-                f"{url!r} is not a URL like https://example.com/page: {error}"
-            ) from None
+        urls += read_list(sys.stdin.buffer.read())
     return urls
 
 

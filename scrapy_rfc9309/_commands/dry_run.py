@@ -13,6 +13,7 @@ from urllib.parse import urljoin
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
 from scrapy.settings import BaseSettings, Settings
 from scrapy.spiders import SitemapSpider
 from scrapy.utils.misc import load_object
@@ -24,15 +25,16 @@ from .._api import ask
 from .._base.masking import masked, secret_values, stand_ins
 from .._base.origins import origin_of
 from .._base.requests import OutgoingRequest
-from .._robots.agents import Agent
+from .._robots.agents import Agent, CheckedAgent
+from .._robots.fetch import read_response
 from .._robots.hop import HOP
 from .._robots.overrides import read_overrides
 from .._robots.policy import is_robots_txt
 from .._robots.rules.parser import ROBOTS_PATH, Decision, Rules, visit_time_of
-from .._robots.rules.records import as_text, to_utf8, within_limit
+from .._robots.rules.records import as_text, to_utf8
 from .._robots.rules.traps import find_traps, merged_group_cause
 from .._robots.state import OriginState
-from .._robots.status import RobotsFile
+from .._robots.status import FetchError, RobotsFile
 from .._robots.usage import RobotsUsage
 from .._scrapy.components.extension import crawl_of
 from .._testing.process import crawl_together
@@ -61,7 +63,7 @@ class Options(NamedTuple):
     agent: Agent | None
     purposes: tuple[str, ...] | None
     #: The name and content of a robots.txt that stands for every origin's.
-    file: tuple[str, bytes] | None
+    file: tuple[str, Response] | None
     arguments: dict[str, str]
 
 
@@ -73,6 +75,10 @@ class DryRun:
         self.name = spider.name if spider else name or None
         #: None stands for the spider's start requests.
         self.requests: Sequence[Request | str] | None = None
+        #: For a URL with a separator in it, the URLs that end before each.
+        self.cuts: dict[str, list[str]] = {}
+        #: URLs, each with a cut whose verdict differs.
+        self.ambiguous: list[tuple[str, str]] = []
         self.settings: dict[str, Any] = {}
         self.findings: list[Finding] = []
         self.files: dict[str, CheckedFile] = {}  # by origin
@@ -112,6 +118,7 @@ class DryRun:
             crawl.robots.fetch = partial(_read_file, self._options.file[1], crawl.config.max_size)
         verdict = await ask(crawler, request)
         found = [self._finding(self._urls[number], verdict)]
+        await self._compare_cuts(crawler, request, self._urls[number], found[0].decision)
         if SAME_ORIGIN in request.meta:
             found, named = [], _named_values(crawler, verdict)
             for count, url in enumerate(request.meta.pop(SAME_ORIGIN), 1):
@@ -130,6 +137,16 @@ class DryRun:
             for url in _sitemaps(verdict.state):
                 crawler.engine.crawl(self._numbered(Request(url), url))
         self._found[number] = found
+
+    async def _compare_cuts(
+        self, crawler: Crawler, request: Request, url: str, decision: Decision
+    ) -> None:
+        for cut in self.cuts.get(url, ()):
+            # A rule that spells the separator out shows that the site's URLs have it.
+            if url[len(cut)] not in (decision.rule or "").partition(" ")[2]:
+                other = await ask(crawler, request.replace(url=cut))
+                if other and other.decision.allowed != decision.allowed:
+                    self.ambiguous.append((url, cut))
 
     async def _start(self, spider: Spider) -> AsyncIterator[Request]:
         spider.crawler.signals.disconnect_all(signals.spider_idle)  # they could keep it open
@@ -162,7 +179,7 @@ class DryRun:
 
         meta = {**request.meta, _NUMBER: number, "dont_obey_robotstxt": False}
         if self._options.agent is not None:
-            meta["robots_agent"] = self._options.agent or None
+            meta["robots_agent"] = CheckedAgent(self._options.agent) or None
         if self._options.purposes is not None:
             meta["robots_purpose"] = self._options.purposes
         return request.replace(meta=meta, dont_filter=True, errback=failed, callback=lambda _: None)
@@ -197,11 +214,11 @@ def _named_values(crawler: Crawler, verdict: Verdict | None) -> dict[str, dict[s
 
 
 async def _read_file(
-    body: bytes, limit: int, request: OutgoingRequest, path: str, *_: object
-) -> RobotsFile:
+    file: Response, limit: int, request: OutgoingRequest, path: str, *_: object
+) -> RobotsFile | FetchError:
     if path != ROBOTS_PATH:
         return RobotsFile(request.origin + path, 404, b"")
-    return RobotsFile(request.origin + path, 200, within_limit(body, limit), len(body) > limit)
+    return read_response(request.origin + path, file, "", limit)
 
 
 def _checked_file(source: str, state: OriginState) -> CheckedFile:

@@ -1,12 +1,15 @@
 """`scrapy robots check` with several spiders, a purpose, or an earlier crawl's log."""
 
+import gzip
 import json
 from pathlib import Path
 
 import pytest
 import redis
+from scrapy.exceptions import UsageError
 
 from scrapy_rfc9309._commands.diff import diff
+from scrapy_rfc9309._commands.url_list import read_list
 from scrapy_rfc9309.testing import Reply
 
 from ..support import CLOSED, PRIVATE, crawl, make_project, scrapy_command
@@ -99,6 +102,63 @@ def test_a_file_is_checked_for_a_purpose_and_its_trap_without_a_request(site):
         f"reserved    {shop.url()}" in done.stdout and "That is why 'Disallow: /a'" in done.stdout
     )
     assert done.returncode == 3 and not shop.hits
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "words"),
+    [
+        (f"<html><body><pre>{CLOSED}</pre></body></html>".encode(), 3, "(line 2)"),
+        (gzip.compress(CLOSED.encode(), mtime=0), 3, "(line 2)"),
+        (gzip.compress(CLOSED.encode(), mtime=0)[:20], 2, "cut short"),
+        (b'<meta http-equiv="refresh" content="0;url=/new.txt">', 2, "meta refresh"),
+    ],
+)
+def test_a_file_is_read_as_a_response_is(site, content, code, words):
+    Path("saved").write_bytes(content)
+    done = check(site().url(), "--file", "saved")
+    assert done.returncode == code and words in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "line", ["URL\tPrice list", "URL  # see http://h/", '"URL",12', '"URL"; "a b"', " URL\u200b\t"]
+)
+def test_a_column_or_note_is_no_part_of_a_url(line):
+    url = "http://h/a,b.pdf"
+    assert [found for found, _ in read_list(line.replace("URL", url).encode())] == [url]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("http://h/a.pdf (old)", "a note or a column"),
+        ("http://h/a.pdf\xa0old", "a note or a column"),
+        ("http://h/a.pdf,Price list", "a note or a column"),
+        ("http://h;12", "a note or a column"),
+        ("http://h/a\thttp://h/b", "more than one URL"),
+        ("http://h/a,http://h/b", "more than one URL"),
+        ("Prices\thttp://h/a", "not a URL"),
+    ],
+)
+def test_an_unclear_line_is_refused(line, cause):
+    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
+        read_list(f"# URLs\n{line}".encode())
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("URL/a.pdf,12", 2), ('"URL/a.pdf,12"', 0), ("URL/a,b", 0), ("URL/x;id=1", 3)],
+)
+def test_a_separator_is_refused_where_the_verdict_depends_on_it(site, line, code):
+    shop = site("User-agent: *\nDisallow: /*.pdf$\nDisallow: /*;id=")
+    assert check(input=line.replace("URL/", shop.url("/")).encode()).returncode == code
+
+
+def test_against_knows_an_agent_of_several_words(site):
+    shop = site("")
+    crawl([shop.url()], USER_AGENT="Example News Bot/1.0", **LOG)
+    shop.routes["/robots.txt"] = "User-agent: News Bot\nDisallow: /"
+    assert check("--against", "audit.jsonl").returncode == 3
+    assert check(shop.url(), "--agent", "Example News Bot").returncode == 3
 
 
 def test_a_list_that_is_not_utf_8_is_refused():
