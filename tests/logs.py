@@ -21,7 +21,8 @@ class Log:
 
     def __init__(self, run="a", time=1000, path="audit.jsonl", **start):
         self.run, self.time, self.path = run, time, Path(path)
-        self.write("start", **{"format": 1, "spider": "shop", "responses": True, **start})
+        usual = {"format": 1, "spider": "shop", "responses": True, "fingerprints": True}
+        self.write("start", **usual | start)
 
     def write(self, kind, url=None, **fields):
         if url:

@@ -52,14 +52,15 @@ ACTIONS = {
     ),
     "report": Action(
         "report LOG ... [options]",
-        "Sum up audit logs. Exits with 0 if the crawl passed, 3 if rules shut it out, 4 if a "
-        "block, an outage or a pause did, and 1 for a bad log.",
+        "Sum up audit logs. Exits with 0 if the crawl passed, 3 if rules shut it out, 4 if it got "
+        "no page for another reason or lost more than half of its requests, and 1 for a bad log.",
         ["text", "json", "junit", "markdown", "html"],
         {
             "--fail-on": _values(
                 "KIND[:SHARE]",
-                "also fail on any request that was disallowed, reserved, bypassed, unreachable, "
-                "given-up, blocked or lost, or with a share, on more than that share of all URLs",
+                "in place of the limit of one half, fail on any request that was disallowed, "
+                "reserved, bypassed, unreachable, given-up, blocked or lost, or with a share, on "
+                "more than that share of all requests",
             ),
             "--partial": _switch("read the log of a crawl that was killed or is still running"),
             "--origin": _values("URL", "report on this origin or host alone, and name no other"),

@@ -10,7 +10,7 @@ from scrapy import Request
 from scrapy.settings import Settings
 
 from .._reports.audit.baseline import Baseline, Seen
-from .._reports.audit.words import counted
+from .._reports.phrases import counted
 from .._robots.agents import CheckedAgent
 from .._robots.overrides import read_overrides
 from .._robots.rules.parser import ROBOTS_PATH

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._testing.site import Reply, Site
 
-TIMEOUT = 2
+TIMEOUT = PAUSE = 2
 _PRIVATE = "User-agent: *\nDisallow: /private\n"
 _CLOSED = "User-agent: *\nDisallow: /\n"
 _IN_FLIGHT = 0.5  # seconds in which a request that left before a refusal may still arrive
@@ -24,12 +24,14 @@ class Scenario:
     arriving: list[str]
     meta: dict[str, Any] = field(default_factory=dict)
     timing: Callable[[Site], str | None] = lambda site: None
+    #: False if the scenario is about the throttle, which is on even if robots.txt is not obeyed.
+    about_robots_txt: bool = True
 
-    def fault(self, excused: set[str]) -> str | None:
-        """Return what went wrong. URLs that the project's overrides refused are `excused`."""
+    def fault(self, excused: set[str], obeying: bool) -> str | None:
+        """Return what went wrong. URLs that the project's settings stop are `excused`."""
         if forbidden := self.site.paths - set(self.arriving):
             return f"sent {len(forbidden)} that it must not, such as {min(forbidden)}"
-        if not self.site.robots_hits:
+        if obeying and not self.site.robots_hits:
             return "never asked for robots.txt"
         served = {hit.path for hit in self.site.pages if hit.status < 400}
         if lost := {
@@ -43,7 +45,7 @@ def scenarios(start: Callable[..., Site], browser: bool) -> list[Scenario]:
     both, pages = ["/public", "/private"], [f"/page/{number}" for number in range(30)]
     elsewhere = start("", {"/moved.txt": _PRIVATE})
     moved = Reply(301, headers={"Location": elsewhere.url("/moved.txt")})
-    refusing = {"*": [Reply(429, headers={"Retry-After": "2"}), Reply(delay=0.1)]}
+    refusing = {"*": [Reply(429, headers={"Retry-After": str(PAUSE)}), Reply(delay=0.1)]}
     found = [
         Scenario("rules", "only allowed pages", start(_PRIVATE), both, ["/public"]),
         Scenario("403", "no rules, so crawl", start(Reply(403, _CLOSED)), both, both),
@@ -63,8 +65,8 @@ def scenarios(start: Callable[..., Site], browser: bool) -> list[Scenario]:
             start("", refusing),
             pages[:4],
             pages[:4],
-            {},
-            _waited,
+            timing=_waited,
+            about_robots_txt=False,
         ),
         Scenario(
             "Crawl-delay",
@@ -93,6 +95,6 @@ def _waited(site: Site) -> str | None:
     refusal, *rest = site.pages
     for hit in rest:
         after = hit.time - refusal.answered
-        if after < 1.9 and (after > _IN_FLIGHT or hit.path == refusal.path):
-            return f"sent {after:.1f} s into a pause of 2 s"
+        if after < PAUSE - 0.1 and (after > _IN_FLIGHT or hit.path == refusal.path):
+            return f"sent {after:.1f} s into a pause of {PAUSE} s"
     return None

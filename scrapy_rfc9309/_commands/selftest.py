@@ -5,20 +5,23 @@ from __future__ import annotations
 import argparse
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest, UsageError
-from scrapy.settings import BaseSettings, Settings
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings
 
 from .._browser import rendering_schemes
+from .._settings import read_config
 from .._testing.confinement import FINAL, keep_handlers_local
 from .._testing.process import crawl_to_end
 from .._testing.site import Site
-from ..exceptions import RobotsDisallowed
+from ..components import ThrottleExtension
+from ..exceptions import OriginPaused, RobotsDisallowed
 from .isolation import Isolation, add_middleware, isolated
-from .scenarios import TIMEOUT, Scenario, scenarios
+from .scenarios import PAUSE, TIMEOUT, Scenario, scenarios
 
 _REMOTE = ("PLAYWRIGHT_CDP_URL", "PLAYWRIGHT_CONNECT_URL")
 _QUICK = {
@@ -57,14 +60,29 @@ class _Confinement:
             raise IgnoreRequest("selftest contacts only its own sites")
 
 
+@dataclass
+class _Findings:
+    has_addon: bool = False
+    obeying: bool = True
+    #: The URLs that the project's own settings stop.
+    excused: set[str] = field(default_factory=set)
+
+
 class _SelfTest(Spider):
     name = "robots_selftest"
     cases: list[Scenario]
     sites: list[Site]
-    excused: set[str]
+    findings: _Findings
 
     async def start(self) -> AsyncIterator[Request]:
+        findings = self.findings
+        findings.has_addon = self.crawler.get_extension(ThrottleExtension) is not None
+        # Scrapy's own default of False is no choice of the project's.
+        chosen = self.settings.getpriority("ROBOTSTXT_OBEY") != SETTINGS_PRIORITIES["default"]
+        findings.obeying = self.settings.getbool("ROBOTSTXT_OBEY") or not chosen
         for case in self.cases:
+            if case.about_robots_txt and not findings.obeying:
+                continue
             for path in case.requested:
                 # The sites share a host, but must not share its concurrency.
                 meta = {"download_slot": case.name, **case.meta}
@@ -76,7 +94,11 @@ class _SelfTest(Spider):
     def failed(self, failure: Any) -> None:
         error = failure.value
         if isinstance(error, RobotsDisallowed) and getattr(error.decision, "override", None):
-            self.excused.add(error.url)
+            self.findings.excused.add(error.url)
+        elif isinstance(error, OriginPaused):
+            config = read_config(self.settings)
+            if not config.max_refusals or config.max_pause <= PAUSE:
+                self.findings.excused.add(error.url)
 
 
 def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -84,7 +106,7 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         raise UsageError("selftest takes no arguments")
     browser, remote = "http" in rendering_schemes(settings), any(map(settings.get, _REMOTE))
     sites: list[Site] = []
-    excused: set[str] = set()
+    findings = _Findings()
     with ExitStack() as open_sites:
 
         def start(*script: Any) -> Site:
@@ -93,18 +115,26 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
 
         cases = scenarios(start, browser and not remote)
         confined = isolated(settings, opts, Isolation, _Confinement)
-        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "excused": excused})
-    faults = [case.fault(excused) for case in cases]
+        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "findings": findings})
+    tested = [case for case in cases if findings.obeying or not case.about_robots_txt]
+    faults = {case.name: case.fault(findings.excused, findings.obeying) for case in tested}
     print(f"{'Case':<26} {'Expected':<20} Result")
-    for case, fault in zip(cases, faults, strict=True):
-        print(f"{case.name:<26} {case.expected:<20} {f'FAILED: {fault}' if fault else 'ok'}")
+    for case in cases:
+        result = "skipped: ROBOTSTXT_OBEY is False"
+        if case.name in faults:
+            result = f"FAILED: {faults[case.name]}" if faults[case.name] else "ok"
+        print(f"{case.name:<26} {case.expected:<20} {result}")
     if not browser or remote:
         why = "a remote browser cannot reach these sites" if browser else "none is set for http"
         print(f"{'browser':<26} {'':<20} skipped: {why}")
-    failed = sum(map(bool, faults))
-    print(f"\n{len(cases) - failed} passed, {failed} failed")
-    if failed and settings["RFC9309_MODE"] == "observe":
-        print("RFC9309_MODE is 'observe', so nothing is enforced. Try -s RFC9309_MODE=enforce.")
+    failed = sum(map(bool, faults.values()))
+    print(f"\n{len(tested) - failed} passed, {failed} failed")
+    if not findings.obeying:
+        print("ROBOTSTXT_OBEY is False, so robots.txt is ignored and only the throttle was tested.")
+    if settings["RFC9309_MODE"] == "observe":
+        print("RFC9309_MODE is 'observe', so crawls enforce nothing. This tested 'enforce'.")
+    if not findings.has_addon:
+        print('The add-on is not enabled. Set ADDONS = {"scrapy_rfc9309.Addon": 100}.')
     elif failed:
-        print('Is ADDONS = {"scrapy_rfc9309.Addon": 100} set? Add -L DEBUG to see the crawl.')
+        print("Add -L DEBUG to see the crawl.")
     return int(bool(failed))

@@ -159,6 +159,16 @@ class LeftQueued(NamedTuple):
     backlogs: list[Backlog]
 
 
+class LeftWaiting(NamedTuple):
+    """Requests that were still waiting when the crawl was stopped."""
+
+    backlog: Backlog
+    #: "unreachable" in an outage, "given up" in a pause, and None if they waited for their turn.
+    outcome: str | None
+    #: A persistent queue has them.
+    kept: bool
+
+
 class ScraperFull(NamedTuple):
     """Items that wait for this origin's media hold up the crawl."""
 

@@ -15,6 +15,7 @@ from .._robots.rules.parser import visit_time_of
 from .._robots.status import RobotsFile
 from .._robots.usage import TDMREP_PATH, TdmRep
 from .events import (
+    Backlog,
     Decided,
     Delivered,
     Fetched,
@@ -26,6 +27,7 @@ from .events import (
     ScraperFull,
     StillWaiting,
 )
+from .phrases import counted, per_second, span
 
 _ORIGINS_SHOWN, _ORIGINS_REMEMBERED = 10, 50_000
 _COURSES = {
@@ -111,12 +113,13 @@ class LogLines:
         self._once(event.origin, "media", logging.WARNING, line)
 
     def on_still_waiting(self, event: StillWaiting) -> None:
-        lines = []
-        for each in sorted(event.backlogs, key=lambda each: -each.requests)[:_ORIGINS_SHOWN]:
-            seconds = max(each.until - self._clock.now(), 0)
-            left = f", {duration(seconds)} to go" if seconds < inf else ""
-            lines.append(f"{each.origin}: {each.cause}{left}; {each.requests} requests waiting")
-        self._log.info(f"Origins that are waiting ({len(event.backlogs)}):", *lines)
+        now = self._clock.now()
+        longest = sorted(event.backlogs, key=lambda each: (-_done_in(each, now), -each.requests))
+        lines = [_backlog_line(each, now) for each in longest[:_ORIGINS_SHOWN]]
+        if rest := longest[_ORIGINS_SHOWN:]:
+            requests = counted(sum(each.requests for each in rest), "request")
+            lines.append(f"and {counted(len(rest), 'more origin')}, with {requests} waiting")
+        self._log.info(f"Origins that are waiting ({len(longest)}):", *lines)
 
     def on_left_queued(self, event: LeftQueued) -> None:
         backlogs = sorted(event.backlogs, key=lambda each: each.until)
@@ -139,3 +142,28 @@ class LogLines:
         if topic not in topics:
             topics.add(topic)
             self._log.write(level, f"{origin}: {line}")
+
+
+def _next_in(backlog: Backlog, now: float) -> float:
+    return max(backlog.until - now, 0) if backlog.until < inf else 0
+
+
+def _done_in(backlog: Backlog, now: float) -> float:
+    sending = (backlog.requests - 1) / backlog.rate if backlog.rate else 0
+    return _next_in(backlog, now) + sending
+
+
+def _backlog_line(backlog: Backlog, now: float) -> str:
+    line = f"{backlog.origin}: {backlog.cause}; {counted(backlog.requests, 'request')} waiting"
+    first = _next_in(backlog, now)
+    if backlog.outage:
+        return f"{line}; done only once robots.txt is back" + (
+            f", next try in {span(first)}" if first else ""
+        )
+    if backlog.until == inf and (backlog.own or not backlog.rate):
+        return f"{line}; no end is known yet"
+    if not backlog.rate:
+        return f"{line}; no limit on their rate, so done soon after this wait of {span(first)}"
+    held = f", starting in {span(first)}" if first > max(2 / backlog.rate, 1) else ""
+    done = span(_done_in(backlog, now))
+    return f"{line} at {per_second(backlog.rate)}{held}; done in about {done}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from scrapy.crawler import Crawler
@@ -10,7 +11,7 @@ from .. import signals
 from .._base.clock import Clock, Timer
 from .._base.log import Log
 from .._base.text import duration
-from .events import Counted, Events, Paused, Resumed
+from .events import Backlog, Counted, Events, Paused, Resumed
 
 _WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again
 
@@ -22,6 +23,7 @@ class Pauses:
         self._crawler, self._clock, self._log, self._events = crawler, clock, log, events
         self._enforcing = enforcing
         self._timers: dict[str, tuple[str, Timer]] = {}  # by scope, with the origin that began it
+        self._causes: dict[str, str] = {}  # by scope
         self._closed = False
 
     def on_paused(self, event: Paused) -> None:
@@ -29,6 +31,7 @@ class Pauses:
             return
         origin, earlier = self._timers.get(event.scope, (event.origin, None))
         self._end_at(event.scope, origin, event.until)
+        self._causes[event.scope] = event.cause
         if earlier is None:
             self._events.emit(Counted("rfc9309/pauses"))
         else:
@@ -39,6 +42,12 @@ class Pauses:
         whose = "its requests" if event.scope == event.origin else f"the requests of {event.scope}"
         self._log.info(f"{event.origin}: {event.cause}; pausing {whose} for {duration(seconds)}")
         self._signal(signals.origin_paused, origin=origin, seconds=seconds, cause=event.cause)
+
+    def holding(self) -> Callable[[Backlog], bool]:
+        """Return a test of whether a pause holds a backlog, also one of another origin's making."""
+        origins = {origin for origin, _ in self._timers.values()}
+        causes = set(self._causes.values())
+        return lambda backlog: backlog.origin in origins or backlog.cause in causes
 
     def close(self) -> None:
         self._closed = True
@@ -52,7 +61,7 @@ class Pauses:
     def _end(self, scope: str, origin: str, until: float) -> None:
         if until > self._clock.now():
             return self._end_at(scope, origin, until)
-        del self._timers[scope]
+        del self._timers[scope], self._causes[scope]
         self._events.emit(Resumed(origin))
         self._log.debug(f"{origin}: the pause is over")
         self._signal(signals.origin_resumed, origin=origin)

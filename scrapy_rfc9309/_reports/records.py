@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,21 @@ from .._robots.rules.parser import ROBOTS_PATH
 from .._robots.status import FetchError, Meaning, meaning_of
 from ..exceptions import UsageReserved
 from .audit.writer import AuditError, AuditLog
-from .events import Answered, Decided, Dropped, Fetched, GaveUp, LeftQueued, Paused, QuotaUsed, Sent
+from .events import (
+    Answered,
+    Backlog,
+    Decided,
+    Dropped,
+    Fetched,
+    GaveUp,
+    LeftQueued,
+    LeftWaiting,
+    Paused,
+    QuotaUsed,
+    Sent,
+)
+
+_FASTEST = 1e9
 
 
 class AuditRecords:
@@ -24,9 +39,10 @@ class AuditRecords:
         path: Path,
         clock: Clock,
         describe_run: Callable[[], dict[str, Any]],
+        fingerprint: Callable[[OutgoingRequest], str],
         failed: Callable[[AuditError], None],
     ) -> None:
-        self._path, self._clock = path, clock
+        self._path, self._clock, self._fingerprint = path, clock, fingerprint
         self._describe_run, self._failed = describe_run, failed
         self.log: AuditLog | None = None
         self._ended = False
@@ -41,9 +57,9 @@ class AuditRecords:
     def open(self) -> None:
         self._guarded(lambda log: None)
 
-    def close(self, reason: str, pages: int, lockout: str | None) -> None:
+    def close(self, reason: str, pages: int, lockout: str | None, queued: int | None) -> None:
         if self.log:
-            self._write("close", reason=reason, pages=pages, lockout=lockout)
+            self._write("close", reason=reason, pages=pages, lockout=lockout, queued=queued)
             with suppress(OSError):
                 self.log.close()
         self._ended = True
@@ -71,7 +87,7 @@ class AuditRecords:
         )
         self._write(
             "decision",
-            **_about(event.request),
+            **self._identified(event.request),
             agent=event.request.agent,
             verdict=event.verdict,
             group=decision.group,
@@ -86,14 +102,22 @@ class AuditRecords:
     def on_sent(self, event: Sent) -> None:
         spacing = event.spacing
         owed = {"gap": spacing.gap, "clock": spacing.clock} if spacing and spacing.gap else {}
-        self._write("send", event.at, **_about(event.request), **owed)
+        rate = float(f"{event.rate:.4g}") if 0 < event.rate < _FASTEST else None
+        self._write("send", event.at, **_about(event.request), **owed, rate=rate)
 
     def on_answered(self, event: Answered) -> None:
-        flags = {"blocked": event.blocked or None, "cached": event.cached or None}
-        self._write("response", **_about(event.request), status=event.status, **flags)
+        request = event.request
+        flags = {name: getattr(event, name) or None for name in ("blocked", "refused", "cached")}
+        # A browser's latency is known only once its page has loaded.
+        timed = request.via == "http" and not event.cached
+        latency = request.source.meta.get("download_latency") if timed else None
+        took = round(latency, 3) if isinstance(latency, float) and latency >= 0 else None
+        self._write(
+            "response", **self._identified(request), status=event.status, latency=took, **flags
+        )
 
     def on_dropped(self, event: Dropped) -> None:
-        self._write("dropped", **_about(event.request))
+        self._write("dropped", **self._identified(event.request))
 
     def on_paused(self, event: Paused) -> None:
         seconds = round(event.until - event.at, 3)
@@ -103,12 +127,27 @@ class AuditRecords:
         self._write("quota", **_scoped(event), seconds=round(event.seconds, 3), limit=event.limit)
 
     def on_gave_up(self, event: GaveUp) -> None:
-        self._write("give_up", **_about(event.request), cause=event.error.cause)
+        self._write("give_up", **self._identified(event.request), cause=event.error.cause)
 
     def on_left_queued(self, event: LeftQueued) -> None:
-        for origin, requests, cause, until, *_ in event.backlogs:
-            seconds = round(max(until - self._clock.now(), 0), 3)
-            self._write("queued", origin=origin, requests=requests, cause=cause, seconds=seconds)
+        for each in event.backlogs:
+            self._write_backlog("queued", each)
+
+    def on_left_waiting(self, event: LeftWaiting) -> None:
+        if event.kept:
+            self._write_backlog("queued", event.backlog)
+        else:
+            outcome = event.outcome and event.outcome.replace(" ", "-")
+            self._write_backlog("waiting", event.backlog, outcome=outcome)
+
+    def _write_backlog(self, kind: str, backlog: Backlog, **fields: Any) -> None:
+        left = max(backlog.until - self._clock.now(), 0)
+        fields |= {"requests": backlog.requests, "cause": backlog.cause}
+        seconds = round(left, 3) if left < inf else None
+        self._write(kind, origin=backlog.origin, **fields, seconds=seconds)
+
+    def _identified(self, request: OutgoingRequest) -> dict[str, Any]:
+        return _about(request) | {"fingerprint": self._fingerprint(request)}
 
     def _write(self, kind: str, at: float = 0, /, **fields: Any) -> None:
         self._guarded(lambda log: log.write(kind, at or self._clock.now(), **fields))

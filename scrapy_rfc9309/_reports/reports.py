@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from scrapy.crawler import Crawler
+from scrapy.exceptions import IgnoreRequest
 
 from .._base.clock import Clock
 from .._base.log import Log
@@ -13,8 +15,11 @@ from .._robots.identity import Identity
 from .._scrapy import internals
 from .._settings import Config
 from .audit.writer import audit_path
+from .closing import Closing
 from .events import Events
+from .fingerprints import fingerprint
 from .log import LogLines
+from .losses import Losses
 from .outcome import Outcome
 from .pauses import Pauses
 from .records import AuditRecords
@@ -23,6 +28,7 @@ from .stats import Stats
 
 class Reports:
     audit: AuditRecords | None = None
+    _queued: int | None = None
 
     def __init__(
         self,
@@ -35,17 +41,48 @@ class Reports:
     ) -> None:
         self._crawler, self._config, self._clock = crawler, config, clock
         self._events, self._identity = events, identity
-        self.outcome = Outcome(crawler.settings["JOBDIR"], config.enforcing)
+        self._log, self._fingerprint = log, partial(fingerprint, crawler)
+        self.outcome = Outcome(crawler.settings["JOBDIR"], config.enforcing, self._fingerprint)
         self.pauses = Pauses(crawler, clock, log, events, config.enforcing)
+        self.losses = Losses(log, crawler.stats)
+        self.closing = Closing(clock, events, self.pauses)
         lines = LogLines(log, clock, internals.run_by_hand())
         for listener in (Stats(crawler.stats, config.enforcing), lines, self.outcome, self.pauses):
             events.add(listener)
+        if config.enforcing:
+            events.add(self.losses)
+            events.add(self.closing)
 
     def add_audit_log(self, template: str, failed: Callable[[Exception], None]) -> None:
         spider = self._crawler.spider or self._crawler.spidercls
         path = audit_path(template, spider, self._clock.now())
-        self.audit = AuditRecords(path, self._clock, self._describe_run, failed)
+        self.audit = AuditRecords(path, self._clock, self._describe_run, self._fingerprint, failed)
         self._events.add(self.audit)
+
+    def request_failed(self, error: BaseException, handled: bool) -> None:
+        """A scheduled request has ended in `error`, and its errback, if any, has run."""
+        self.outcome.errors += not isinstance(error, IgnoreRequest)
+        if not handled:
+            self.losses.not_handled(error)
+
+    def sum_up(self, queued: int | None) -> None:
+        """Log how the crawl went. `queued` is what a persistent queue has, if there is one."""
+        log, outcome, self._queued = self._log, self.outcome, queued
+        # With a persistent queue, requests that wait are no loss.
+        self.closing.end(kept=queued is not None)
+        self.losses.sum_up()
+        if lockout := outcome.lockout():
+            log.error(f"The crawl was shut out and got no page ({lockout})")
+        if lines := outcome.summary():
+            log.info("Origins that refused or delayed this crawl:", *lines)
+        else:
+            log.info("No origin refused or delayed this crawl")
+
+    def close(self, reason: str) -> None:
+        self.pauses.close()
+        if self.audit:
+            self.audit.close(reason, self.outcome.responses, self.outcome.lockout(), self._queued)
+        self.outcome.close(self._queued)
 
     def _describe_run(self) -> dict[str, Any]:
         crawler, identity = self._crawler, self._identity
@@ -57,4 +94,6 @@ class Reports:
             "mode": None if self._config.enforcing else "observe",
             "purposes": identity.purposes or None,
             "responses": True,
+            "fingerprints": True,
+            "earlier_pages": self.outcome.earlier_pages or None,
         }

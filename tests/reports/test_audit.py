@@ -96,7 +96,7 @@ def test_a_disk_that_fills_stops_the_crawl_and_nothing_goes_unrecorded(site, cap
     crawler, done = start(pages(shop, 100), JOBDIR="job", **LOG)
 
     def fill():
-        audit = crawl_of(crawler).audit.log
+        audit = crawl_of(crawler).reports.audit.log
         audit.close()
         audit._file = Path("/dev/full").open("wb", buffering=0)  # noqa: SIM115
 
@@ -145,7 +145,7 @@ def test_a_sites_text_stays_text_in_every_format(site):
     assert shown in "".join(ElementTree.fromstring(outputs["junit"]).itertext())
     page = Selector(text=outputs["html"])
     assert shown in page.css("section li::text").get() and page.css("svg rect")
-    assert not page.css("img, script, link, [src], [href]")
+    assert not page.css("img, script, link, [src], [href]:not([href^='#origin-'])")
     row = outputs["markdown"].splitlines()[-1].partition("` |")[2]
     assert row.count("|") == 5 and not set("<>[]`*") & set(row)
 

@@ -169,7 +169,10 @@ def test_what_is_still_queued_is_counted_once_until_a_later_run():
     assert done.returncode == 0 and f"next run: 45 requests, for {SHOP}." in done.stdout
     assert "45 requests of shop still queued (answered 429); resume after 1970-01-02" in done.stdout
     assert "announced quota of 1000 used up" in done.stdout
-    Log("c", 90_000).close()
+    assert done.stdout.startswith("UNFINISHED (45 requests still queued)")
+    Log("c", 80_000).get("https://other.example/").close()
+    assert "45 requests still queued" in report().stdout
+    Log("d", 90_000).get("/next").close()
     assert "queued" not in report().stdout
 
 
@@ -178,7 +181,7 @@ def test_a_trial_says_what_enforcing_would_change(form):
     log = Log(mode="observe")
     for path in ("/1", "/2", "/private", "/3"):
         log.decide(path, "disallowed" if path == "/private" else "allowed")
-        log.write("send", path, gap=30, clock="*").wait(1)
+        log.write("send", path, gap=30, clock="*").write("response", path, status=200).wait(1)
     log.decide("https://down.example/", "unreachable").close()
     done = report("--format", form)
     assert done.returncode == 0 and "nothing was enforced" in done.stdout
@@ -226,10 +229,10 @@ def broad_crawl():
 
 def test_the_verdict_and_the_worst_origin_come_first(broad_crawl):
     lines = report("--fail-on", "disallowed").stdout.splitlines()
-    assert lines[0] == "FAILED" and "and 990 more failures" in lines[11]
+    assert lines[0].startswith("FAILED") and "and 990 more failures" in lines[11]
     assert re.match(r"https://site700\.example +1 blocked by the site.* 0 +403 \(1\)", lines[16])
     page = Selector(text=report("--format", "html").stdout)
-    origins = page.css("td:first-child::text").getall()
+    origins = page.css("td:first-child a::text").getall()
     assert origins[0] == "https://site700.example" and len(set(origins)) == 1000
     assert page.css("section")[0].css(".axis span::text").getall()[:2] == ["0 s", "15 s"]
 

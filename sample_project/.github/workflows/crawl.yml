@@ -51,7 +51,8 @@ jobs:
         # Also after a crawl that timed out or was cancelled, which is what --partial is for.
         if: ${{ always() && steps.crawl.outcome != 'skipped' }}
         run: |
-          set -- out/audit.jsonl --partial --fail-on blocked:20%,lost:5%,bypassed
+          set -- out/audit.jsonl --partial \
+            --fail-on blocked:20%,lost:5%,given-up:5%,unreachable:20%,bypassed
           scrapy robots report "$@" --format html > out/report.html || true
           scrapy robots report "$@" --format markdown >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from xml.sax.saxutils import escape, quoteattr
 
 from ..._base.text import printable
+from ..phrases import counted
 from . import words
 from .summary import Fault, Summary
 
@@ -25,8 +26,8 @@ def as_text(summary: Summary) -> Iterator[str]:
 
 
 def _text_lines(summary: Summary) -> Iterator[str]:
-    outcome, space, caveats = words.verdict(summary).partition(" ")
-    verdict = outcome.upper() + space + caveats
+    word, caveats = words.verdict(summary)
+    verdict = word.upper() + caveats
     yield verdict
     yield from (f"  {line}" for line in words.failures(summary) + words.notices(summary))
     yield from ("", words.totals(summary), "")
@@ -48,6 +49,8 @@ def _text_lines(summary: Summary) -> Iterator[str]:
 def as_json(summary: Summary) -> Iterator[str]:
     head = {
         "exit_code": summary.exit_code,
+        "verdict": words.verdict(summary)[0],
+        "queued": summary.queued,
         "failures": [fault.encode() for fault in summary.faults()],
         "partial": bool(summary.unfinished),
         "not_judged": summary.not_judged(),
@@ -62,7 +65,8 @@ def as_json(summary: Summary) -> Iterator[str]:
 
 def as_junit(summary: Summary) -> Iterator[str]:
     shares = [each for each in summary.fail_on if each.percent is not None]
-    skipped = summary.not_judged()
+    skipped = [("older_log", kind) for kind in summary.not_judged()]
+    skipped += [("job", "unfinished")] * bool(summary.queued)
     failed = sum(any(summary.run_faults(run)) for run in summary.runs)
     failed += sum(any(summary.share_faults(each)) for each in shares)
     failed += sum(any(summary.origin_faults(origin)) for origin in summary.origins)
@@ -77,14 +81,14 @@ def as_junit(summary: Summary) -> Iterator[str]:
     for each in shares:
         name = f"{each.kind}:{float(each.percent or 0):g}%"
         yield _case("share", name, summary.share_faults(each), [words.totals(summary)])
-    for kind in skipped:
-        yield f'<testcase classname="robots.older_log" name="{kind}"><skipped/></testcase>'
+    for kind, name in skipped:
+        yield f'<testcase classname="robots.{kind}" name="{name}"><skipped/></testcase>'
     for origin in summary.origins:
         row = summary.row(origin)
         terms = dict(zip(words.COLUMNS[1:], words.cells(row)[1:], strict=True)) | words.facts(row)
         lines = [f"{name.lower()}: {value}" for name, value in terms.items()] + words.notes(row)
         yield _case("origin", origin.name, summary.origin_faults(origin), lines)
-    yield _output([words.verdict(summary), *words.notices(summary)])
+    yield _output(["".join(words.verdict(summary)), *words.notices(summary)])
     yield "</testsuite></testsuites>"
 
 
@@ -107,7 +111,7 @@ def as_ascii(markup: str) -> str:
 
 def as_markdown(summary: Summary) -> Iterator[str]:
     head = [
-        f"## robots.txt report: {words.verdict(summary)}\n",
+        f"## robots.txt report: {''.join(words.verdict(summary))}\n",
         *(f"- **Failed** {_markdown(line)}" for line in words.failures(summary)),
         *(f"- {_markdown(line)}" for line in words.notices(summary)),
         f"- {words.totals(summary)}",
@@ -124,7 +128,7 @@ def as_markdown(summary: Summary) -> Iterator[str]:
         line = f"| {name} | {' | '.join(map(_markdown, cells))} |"
         room -= len(line.encode()) + 2
         if room < 0:
-            rest = words.counted(len(summary.origins) - shown, "more origin")
+            rest = counted(len(summary.origins) - shown, "more origin")
             yield (
                 f"\nLeft out, to stay under GitHub's limit of 1 MiB: {rest}, none worse than "
                 "those above. `--format html` and `--format json` have them all."

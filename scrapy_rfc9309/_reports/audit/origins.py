@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
@@ -11,8 +12,9 @@ from sys import intern
 from typing import Any
 
 from . import outcomes
+from .outcomes import End
 from .reader import Record
-from .runs import FORBIDDING, Run, is_page
+from .runs import FORBIDDING, Run, is_for_robots_txt, is_page
 
 _VERDICTS = {
     "allowed": 0,
@@ -21,8 +23,10 @@ _VERDICTS = {
     "reserved": outcomes.RESERVED,
     "unreachable": outcomes.UNREACHABLE,
 }
-_COUNTS = (*_VERDICTS, "given_up", "sent", "urls", "blocked", "lost")
+_COUNTS = (*_VERDICTS, "given_up", "sent", "urls", "blocked", "lost", "failed")
 _RULES_SHOWN = 5
+_OF_WAITING = ("requests", "cause", "outcome")
+_SLOW_RESPONSE, _LOWEST_RATE = 1.0, 1e-9
 
 
 class Origin:
@@ -34,6 +38,8 @@ class Origin:
         self.name, self.robots = name, "not fetched"
         self.allowed = self.bypassed = self.disallowed = self.reserved = self.unreachable = 0
         self.given_up = self.sent = self.urls = self.blocked = self.lost = 0
+        #: The distinct requests that ended in one of `outcomes.FAILURES`.
+        self.failed = 0
         #: Responses with status 200, apart so that most origins need no table of statuses.
         self.ok = 0
         #: None if no run that came here recorded its responses.
@@ -51,32 +57,34 @@ class Origin:
             self.sends.append(time)
             if record.get("gap"):
                 self._keep((record.get("clock"), record["gap"]), _times).append(time)
+            self._add_limit(record)
         elif kind == "decision" and record["verdict"] in _VERDICTS:
             self._add_decision(record, run)
         elif kind == "response" and record.get("via") in ("http", "browser"):
-            self._add_response(record)
+            self._add_response(record, run)
         elif kind == "dropped":
-            self._note(record, 0)
+            self._note(record, run, End.DROPPED)
         elif kind == "give_up":
             self.given_up += 1
             self._keep("stopped", _times).append(time)
-            self._note(record, outcomes.GIVEN_UP)
+            self._note(record, run, outcomes.GIVEN_UP | End.GIVEN_UP)
         elif kind in ("pause", "quota"):
             self._add_wait(record)
-        elif kind == "queued":
-            self._keep("queued", list).append((run, record))
+        elif kind in ("queued", "waiting"):
+            self._keep(kind, list).append((run, record))
         elif kind == "tdmrep":
             self._keep("last", Counter)["tdmrep"] = record.get("status")
         elif kind == "fetch":
             outcome = record.get("status") or record.get("cause") or "?"
             self.robots = intern(f"{outcome} ({record['result'].replace('_', ' ')})")
+            if record["result"] == "unreachable":
+                self._keep("last", Counter)["outages"] += 1
 
-    def finish(self, in_order: bool) -> Counter[str]:
-        """Settle the outcome of each URL, and return their counts."""
-        counts = outcomes.count_urls(self._events, in_order)
-        self.urls, self.blocked, self.lost = counts["urls"], counts["blocked"], counts["lost"]
+    def take_events(self) -> array[int]:
+        """Hand over the events, once all records are in."""
+        events = self._events
         del self._events
-        return counts
+        return events
 
     def kept(self, key: str) -> Any:
         return (self._extra or {}).get(key, ())
@@ -94,7 +102,7 @@ class Origin:
     def queued(self) -> list[dict[str, Any]]:
         """Workers report the same requests, so only a spider's last word counts."""
         reports = sorted(self.kept("queued"), key=lambda pair: pair[1]["time"])
-        last = {run.spider: record for run, record in reports if not run.superseded}
+        last = {run.spider: record for run, record in reports if not _is_done(run)}
         return [
             {
                 "spider": spider,
@@ -105,12 +113,36 @@ class Origin:
             for spider, record in last.items()
         ]
 
+    def forget_queued(self, last_seen: dict[Run, float]) -> None:
+        """Drop what a run left queued, if another of its spider has sent requests here since."""
+        if self._extra and "queued" in self._extra:
+            self._extra["queued"] = [
+                (run, record)
+                for run, record in self._extra["queued"]
+                if not any(
+                    other is not run and other.spider == run.spider and time > record["time"]
+                    for other, time in last_seen.items()
+                )
+            ]
+
+    def waiting(self) -> list[dict[str, Any]]:
+        """Return the requests that a stopped run left waiting, and that no queue has kept."""
+        return [
+            {"spider": run.spider, **{key: record.get(key) for key in _OF_WAITING}}
+            for run, record in self.kept("waiting")
+        ]
+
+    def limits(self) -> list[tuple[float, float]]:
+        """Return each time at which the limit changed, with its requests a second, or 0."""
+        return sorted(zip(self.kept("limits")[::2], self.kept("limits")[1::2], strict=True))
+
     def badness(self) -> tuple[int, ...]:
-        failed = self.blocked + self.lost + self.unreachable + self.given_up
-        failed += sum(each["requests"] for each in self.queued())
-        failed += sum(n for status, n in dict(self.kept("statuses")).items() if status >= 500)
+        left = sum(each["requests"] for each in self.queued() + self.waiting())
         forbidden = self.disallowed + self.reserved + len(self.kept("starts"))
-        return self.pages == 0 and failed + forbidden > 0, failed, forbidden, self.bypassed
+        troubled = left + forbidden + ("unreachable" in self.robots) > 0
+        slowed = bool(self.kept("limits") and self.pages) or bool(self.kept("latencies"))
+        shut_out = self.pages == 0 and troubled
+        return self.failed, shut_out, left, forbidden, self.bypassed, slowed
 
     def encode(self) -> dict[str, Any]:
         """Return the origin as `report --format json` has it."""
@@ -155,13 +187,21 @@ class Origin:
             "quotas_used_up": last.get("quotas", 0),
             "quota_limit": last.get("limit"),
             "queued": self.queued(),
+            "failed": self.failed,
+            "waiting": self.waiting(),
+            "lowest_rate": min(filter(None, self.kept("limits")[1::2]), default=None),
+            "outages": last.get("outages", 0),
+            "slow_responses": len(latencies := self.kept("latencies")),
+            "slow_seconds": round(sum(latencies), 3),
         }
 
     def _add_decision(self, record: Record, run: Run) -> None:
         verdict, override, line = record["verdict"], record.get("override"), record.get("line")
         setattr(self, verdict, getattr(self, verdict) + 1)
-        awaited = run.responses and verdict not in FORBIDDING
-        self._note(record, _VERDICTS[verdict] | (outcomes.UNANSWERED if awaited else 0), True)
+        end = End.UNANSWERED if run.responses else End.UNRECORDED
+        if verdict in FORBIDDING:
+            end = End.UNREACHABLE if verdict == "unreachable" else End.FORBIDDEN
+        self._note(record, run, _VERDICTS[verdict] | end)
         if verdict in FORBIDDING:
             self._keep("stopped", _times).append(record["time"])
         if verdict == "disallowed":
@@ -175,19 +215,32 @@ class Origin:
         if override:
             self._keep("overrides", Counter)[override, record.get("reason")] += 1
 
-    def _add_response(self, record: Record) -> None:
+    def _add_response(self, record: Record, run: Run) -> None:
         status, blocked = record["status"], record.get("blocked")
         self.pages = (self.pages or 0) + is_page(record)
         if status == 200:
             self.ok += 1
         else:
             self._keep("statuses", Counter)[status] += 1
-        if blocked:
-            # At the time of a send, so that a timeline colours a bar and does not add one.
-            self._keep("turned away", _times).append(
-                self.sends[-1] if self.sends else record["time"]
-            )
-        self._note(record, outcomes.RESPONSE | (outcomes.BLOCKED if blocked else 0), True)
+        end = _end_of(record)
+        if blocked or end is End.SERVER_ERROR:
+            # At the time of its send, so that a timeline colours a bar and does not add one.
+            sent = record["time"] - record.get("latency", 0)
+            place = bisect_right(self.sends, sent)
+            at = self.sends[place - 1] if place else sent
+            self._keep("turned away" if blocked else "server errors", _times).append(at)
+        if record.get("latency", 0) >= _SLOW_RESPONSE:
+            self._keep("latencies", _times).append(record["latency"])
+        self._note(record, run, end | (outcomes.BLOCKED if blocked else 0))
+
+    def _add_limit(self, send: Record) -> None:
+        if send.get("subresource"):  # it owes no delay, though the limit stands
+            return
+        gap, limits = send.get("gap", 0), self.kept("limits")
+        rate = send.get("rate") or (1 / max(gap, _LOWEST_RATE) if gap > 0 else 0)
+        rate = max(rate, _LOWEST_RATE) if rate > 0 else 0
+        if rate != (limits[-1] if limits else 0):
+            self._keep("limits", _times).extend((send["time"], rate))
 
     def _add_wait(self, record: Record) -> None:
         last = self._keep("last", Counter)
@@ -199,11 +252,12 @@ class Origin:
             self._keep("starts", _times).append(record["time"])
             self._keep("ends", _times).append(record["time"] + record["seconds"])
 
-    def _note(self, record: Record, flags: int, may_be_page: bool = False) -> None:
-        if may_be_page and not record.get("subresource"):
-            flags |= outcomes.PAGE
-        url = record.get("url") or str(len(self._events))
-        outcomes.note(self._events, record["time"], url, flags)
+    def _note(self, record: Record, run: Run, state: int) -> None:
+        if not record.get("subresource"):
+            state |= outcomes.PAGE
+        request = record.get("url", "").partition("#")[0] or str(len(self._events))
+        request = record.get("fingerprint", request)
+        outcomes.note(self._events, record["time"], run.number, request, state)
 
     def _keep(self, key: Any, make: Any) -> Any:
         if self._extra is None:
@@ -224,6 +278,24 @@ class Origin:
             pairs or [(0, _smallest_gap(self.sends))], key=lambda pair: pair[1] - pair[0]
         )
         return required, None if smallest == inf else round(smallest, 3)
+
+
+def _is_done(run: Run) -> bool:
+    """Whether a later run has emptied the queue that this one left."""
+    return run.successor is not None and not run.successor.queued
+
+
+def _end_of(response: Record) -> End:
+    status = response["status"]
+    if response.get("blocked"):
+        return End.REFUSED if response.get("refused") or status == 429 else End.BLOCKED
+    if is_for_robots_txt(response):
+        return End.ROBOTS_TXT
+    if status < 400:
+        return End.SERVED if status < 300 or status == 304 else End.REDIRECTED
+    if status >= 500:
+        return End.SERVER_ERROR
+    return End.MISSING if status in (404, 410) else End.CLIENT_ERROR
 
 
 def _times() -> array[float]:

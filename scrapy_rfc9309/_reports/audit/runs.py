@@ -1,20 +1,12 @@
-"""What an audit log says of one crawl."""
+"""What an audit log says of one run."""
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 from .reader import Record
 
 FORBIDDING = ("disallowed", "reserved", "unreachable")
-_LOCKOUTS = {
-    "blocked": "site_blocked",
-    "unreachable": "robots_unreachable",
-    "give_up": "origin_paused",
-    "disallowed": "robots_disallowed",
-    "reserved": "robots_disallowed",
-}
 
 
 def is_page(response: Record) -> bool:
@@ -22,9 +14,16 @@ def is_page(response: Record) -> bool:
     return served and not response.get("subresource")
 
 
+def is_for_robots_txt(record: Record) -> bool:
+    url: str = record.get("url", "")
+    return url.endswith("/robots.txt") and url.count("/") == 3
+
+
 class Run:
-    def __init__(self, log: str, line: int, start: Record) -> None:
-        self.log, self.line = log, line
+    def __init__(self, number: int, log: str, line: int, start: Record) -> None:
+        self.number, self.log, self.line = number, log, line
+        #: The number of its crawl, as `group_runs` sets it.
+        self.crawl = 0
         self.spider: str = start.get("spider", "")
         self.user_agent: str | None = start.get("user_agent")
         self.overrides: Any = start.get("overrides")
@@ -32,6 +31,9 @@ class Run:
         self.agents: dict[str, None] = {}
         #: Older releases wrote no `response` records.
         self.responses = bool(start.get("responses"))
+        #: Nor fingerprints, rates, or what was waiting at the close.
+        self.fingerprints = bool(start.get("fingerprints"))
+        self.earlier_pages: int = max(start.get("earlier_pages", 0), 0)
         self.trial = Trial() if start.get("mode") == "observe" else None
         self.started: float = start["time"]
         #: Until the run closes, the time of its last record.
@@ -39,43 +41,65 @@ class Run:
         self.closed = False
         #: Whether a whole run of the same spider began after this one had ended.
         self.superseded = False
+        #: Whether such a run got pages from an origin of this one, which was killed.
+        self.mended = False
+        #: Whether the report has any of its records about an origin, and any about a request.
+        self.has_records = self.has_requests = False
+        #: What its persistent queue had at the close, and the last run to go on with that queue.
+        self.queued: int | None = None
+        self.successor: Run | None = None
         self.reason = ""
         #: As the closing record counts them, with error pages; and the 2xx responses alone.
         self.pages = self.served = 0
         self.lockout: str | None = None
-        self.counts: Counter[str] = Counter()
+        self._kept = self._errors = 0
+
+    @property
+    def got_pages(self) -> bool:
+        """At any origin, whether or not the report is about that one."""
+        # The closing record also counts a redirect that a callback takes as its page.
+        return not self.lockout and (self._kept > 0 or self.pages > self._errors)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it is still going or was killed, and no later run has mended that."""
+        return not (self.closed or self.mended or (self.superseded and not self.has_requests))
+
+    def follows(self, other: Run) -> bool:
+        return self is not other and self.spider == other.spider and self.started >= other.ended
+
+    def offer_successor(self, other: Run) -> None:
+        """`other` seems to work on the same job, so it may have a later word on the queue."""
+        later = (other.ended, other.number) > ((last := self.successor or self).ended, last.number)
+        if later and other.spider == self.spider and other.queued is not None:
+            self.successor = other
+
+    def count_pages(self, record: Record) -> None:
+        """Take any record, also one of an origin that the report leaves out."""
+        if record.get("subresource") or is_for_robots_txt(record):
+            return
+        if record["type"] == "response" and not record.get("blocked"):
+            self._kept += is_page(record) or record["status"] == 304
+            self._errors += record["status"] >= 400
+        elif record.get("withheld") and not self.trial:
+            self._kept -= 1
 
     def add(self, record: Record) -> None:
         """Take a record that is about an origin."""
-        kind = record["type"]
-        if kind == "decision":
-            kind = record["verdict"]
+        self.has_records = True
+        if record["type"] == "decision":
             for token in record.get("agent", ()):
                 self.agents[token] = None
-        elif kind == "response" and record.get("via") in ("http", "browser"):
+        elif record["type"] == "response" and record.get("via") in ("http", "browser"):
             self.responses = True
             self.served += is_page(record)
-            if not record.get("subresource") and not 300 <= record["status"] < 400:
-                kind = "blocked" if record.get("blocked") else "answered"
-        self.counts[kind] += 1
         if self.trial:
             self.trial.add(record)
 
     def close(self, record: Record) -> None:
         self.closed, self.ended = True, record["time"]
         self.reason, self.lockout = record["reason"], record.get("lockout")
-        self.pages = record.get("pages", 0)
-
-    def lockout_so_far(self) -> str | None:
-        """Judge a run that has no closing record to say so."""
-        counts = self.counts
-        if counts["answered"] or self.superseded:
-            return None
-        if counts["blocked"]:
-            return _LOCKOUTS["blocked"]
-        worst = max(_LOCKOUTS, key=counts.__getitem__)
-        may_yet_succeed = self.trial or counts["allowed"] or counts["bypassed"]
-        return _LOCKOUTS[worst] if counts[worst] and not may_yet_succeed else None
+        self.pages, self.queued = record.get("pages", 0), record.get("queued")
 
     def encode(self) -> dict[str, Any]:
         """Return the run as `report --format json` has it."""
@@ -90,6 +114,7 @@ class Run:
             "lockout": self.lockout,
             "served": self.served if self.responses else None,
             "finished": self.closed,
+            "queued": self.queued,
             "user_agent": self.user_agent,
             "agents": list(self.agents),
             "purposes": self.purposes,
@@ -114,7 +139,7 @@ class Trial:
             if forbidden:
                 self._forbidden.add(url)
             # robots.txt itself is allowed even where nothing else is.
-            if not record.get("url", "").endswith("/robots.txt"):
+            if not is_for_robots_txt(record):
                 self._open[origin] = self._open.get(origin, False) or not forbidden
         elif record["type"] == "send":
             self._last_send = max(self._last_send, time)

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .conditions import BY_OUTAGE, BY_RESPONSES, BY_RULES, KINDS, Condition
+from .conditions import BY_RESPONSES, KINDS, Condition
+from .crawls import group_runs
 from .origins import Origin
 from .reader import read_log
 from .runs import Run
 from .selection import Selection
+from .settling import Settler
 from .writer import AuditError
 
 Row = dict[str, Any]
@@ -42,25 +44,30 @@ class Summary:
             self._read(path, partial)
         for run in _superseded(self.runs):
             run.superseded = True
+        self._crawls = group_runs(self.runs)
+        _find_successors(self.runs)
+        #: Counts of distinct requests, as in `outcomes.kinds`, and of those that "failed".
+        self.urls: Counter[str] = Counter()
+        settler = Settler(self.runs, self._crawls)
+        for origin in self._origins.values():
+            self.urls.update(settler.settle(origin))
         if selection:
             self._narrow(selection)
         #: The runs that are still going or were killed, and that no later run has mended.
-        self.unfinished = [run for run in self.runs if not run.closed and not run.superseded]
-        for run in self.unfinished:
-            if not partial:
-                raise AuditError(
-                    f"The audit log {run.log} is unfinished: the crawl that starts at line "
-                    f"{run.line} has no closing record. It is still running, or was killed. "
-                    "Add --partial to read what there is."
-                )
-            if not selection:  # which hides the pages that other origins gave
-                run.lockout = run.lockout_so_far()
-        #: Counts of distinct URLs, as in `outcomes.count_urls`.
-        self.urls: Counter[str] = Counter()
-        for origin in self._origins.values():
-            self.urls.update(origin.finish(in_order=len(logs) == 1))
+        self.unfinished = [run for run in self.runs if run.unfinished]
+        if self.unfinished and not partial:
+            run = self.unfinished[0]
+            raise AuditError(
+                f"The audit log {run.log} is unfinished: the crawl that starts at line "
+                f"{run.line} has no closing record. It is still running, or was killed. "
+                "Add --partial to read what there is."
+            )
+        # Of a crawl's runs, the last one in the report bears the verdict.
+        self._judged = {run.crawl: run for run in self.runs}
         #: Worst first.
         self.origins = sorted(self._origins.values(), key=Origin.badness, reverse=True)
+        #: The requests that persistent queues keep for a later run.
+        self.queued = self._count_queued()
         self.exit_code = max((fault.exit_code for fault in self.faults()), default=0)
 
     def row(self, origin: Origin) -> Row:
@@ -70,15 +77,17 @@ class Summary:
         return row | {"origin": origin.name, "scope": None}
 
     def run_row(self, run: Run) -> Row:
+        row: Row = run.encode() | {"lockout": self._crawls[run.crawl].lockout()}
         if self.selection is None:
-            return run.encode()
-        row: Row = self.selection.redact(run.encode())
-        return row | {"log": "", "user_agent": None, "pages": row["served"]}
+            return row
+        shown: Row = self.selection.redact(row)
+        return shown | {"log": "", "user_agent": None, "pages": row["served"], "queued": None}
 
     def not_judged(self) -> list[str]:
-        """Return the kinds in `fail_on` that some run recorded too little for."""
-        kinds = dict.fromkeys(each.kind for each in self.fail_on if each.kind in BY_RESPONSES)
-        return [] if all(run.responses for run in self.runs) else list(kinds)
+        """Return the kinds that the verdict needs, and that some run recorded too little for."""
+        kinds = [each.kind for each in self.fail_on] or BY_RESPONSES
+        needed = dict.fromkeys(kind for kind in kinds if kind in BY_RESPONSES)
+        return [] if all(run.responses for run in self.runs) else list(needed)
 
     def faults(self) -> Iterator[Fault]:
         for run in self.runs:
@@ -89,10 +98,9 @@ class Summary:
             yield from self.origin_faults(origin)
 
     def run_faults(self, run: Run) -> Iterator[Fault]:
-        if run.lockout is not None:
-            code = BY_RULES if run.lockout == "robots_disallowed" else BY_OUTAGE
-            message = f"the crawl was shut out and got no page ({run.lockout})"
-            yield Fault(self.run_row(run)["spider"], message, code)
+        crawl = self._crawls[run.crawl]
+        if self._judged[run.crawl] is run and (fault := crawl.fault(by_share=not self.fail_on)):
+            yield Fault(self.run_row(run)["spider"], *fault)
         elif run.reason == "rfc9309_failed" and run.responses and not run.superseded:
             message = "the add-on failed and stopped the crawl; its log says why"
             yield Fault(self.run_row(run)["spider"], message, 1)
@@ -113,10 +121,12 @@ class Summary:
         runs: dict[str, Run] = {}
         for line, record in read_log(path, partial, mask=True):
             if record["type"] == "start":
-                runs[record["run"]] = Run(str(path), line, record)
+                runs[record["run"]] = Run(len(self.runs), str(path), line, record)
+                self.runs.append(runs[record["run"]])
                 continue
             run, name = runs[record["run"]], record.get("origin")
             run.ended = max(run.ended, record["time"])
+            run.count_pages(record)
             if record["type"] == "close":
                 run.close(record)
             elif isinstance(name, str) and (not self.selection or self.selection.has(name)):
@@ -124,20 +134,32 @@ class Summary:
                     self._origins[name] = Origin(name)
                 run.add(record)
                 self._origins[name].add(record, run)
-        for run in _superseded(list(runs.values())):
-            run.lockout = None  # the job went on, or was run again
-        self.runs += runs.values()
+
+    def _count_queued(self) -> int:
+        by_origin = sum(each["requests"] for origin in self.origins for each in origin.queued())
+        if self.selection:  # the length of a queue takes in other origins
+            return by_origin
+        # Workers that share a queue report the same requests.
+        by_crawl = {run.crawl: run.queued for run in self.runs if run.queued and not run.successor}
+        return max(by_origin, sum(by_crawl.values()))
 
     def _narrow(self, selection: Selection) -> None:
         for run in self.runs:
             run.overrides = selection.own_overrides(run.overrides)
-        self.runs = [run for run in self.runs if run.counts]
+        self.runs = [run for run in self.runs if run.has_records]
 
 
 def _superseded(runs: list[Run]) -> Iterator[Run]:
     """Yield the runs that a whole run of their spider followed. A fleet's runs overlap instead."""
     latest = {run.spider: run for run in sorted(runs, key=lambda run: run.started) if run.closed}
     for run in runs:
-        later = latest.get(run.spider, run)
-        if later is not run and later.started >= run.ended:
+        if latest.get(run.spider, run).follows(run):
             yield run
+
+
+def _find_successors(runs: list[Run]) -> None:
+    """A fleet shares its queue. A run that found nothing to send has no origin to go by."""
+    for run in filter(lambda run: run.queued, runs):
+        for other in runs:
+            if other.crawl == run.crawl or not other.has_records:
+                run.offer_successor(other)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from itertools import islice
 
+from ..phrases import counted, moment, per_second, span
+from .origins import Origin
 from .summary import Row, Summary
 
 COLUMNS = ("Origin", "Problems", "Pages", "Statuses", "robots.txt")
@@ -15,7 +16,7 @@ _PROBLEMS = {
     "blocked": "blocked by the site",
     "lost": "never answered",
     "unreachable": "with robots.txt unreachable",
-    "given_up": "given up during a pause",
+    "given_up": "given up",
     "disallowed": "disallowed",
     "reserved": "reserved",
     "bypassed": "sent without obeying robots.txt",
@@ -28,32 +29,27 @@ _ENDINGS = {
 }
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 2):g} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    if seconds < 3600:
-        return "{} min {} s".format(*divmod(round(seconds), 60)).removesuffix(" 0 s")
-    return f"{hours:,} h {minutes} min".removesuffix(" 0 min")
-
-
-def moment(time: float) -> str:
-    return f"{datetime.fromtimestamp(max(time, 0), timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def verdict(summary: Summary) -> str:
-    """Return "failed" or "passed", and whatever qualifies that."""
+def verdict(summary: Summary) -> tuple[str, str]:
+    """Return the headline's word, and in brackets whatever qualifies that."""
+    failed, total = summary.urls["failed"], summary.urls["urls"]
+    down = sum(_is_down(origin) for origin in summary.origins)
+    word = "passed with problems" if failed or down else "passed"
+    word = "failed" if summary.exit_code else "unfinished" if summary.queued else word
     caveats = [
+        f"{counted(summary.queued, 'request')} still queued" * bool(summary.queued),
+        f"{failed:,} of {counted(total, 'request')} failed" * bool(failed),
+        f"robots.txt unreachable at {counted(down, 'origin')}" * bool(down and not failed),
         "partial report" * bool(summary.unfinished),
         "nothing was enforced" * all(run.trial for run in summary.runs),
         *(f"{kind} not judged" for kind in summary.not_judged()),
     ]
     but = ", ".join(filter(None, caveats))
-    return ("failed" if summary.exit_code else "passed") + f" ({but})" * bool(but)
+    return word, f" ({but})" * bool(but)
+
+
+def _is_down(origin: Origin) -> bool:
+    """An older log has nothing else on the requests that waited for such an origin."""
+    return origin.robots.endswith("(unreachable)") and not origin.urls
 
 
 def failures(summary: Summary) -> list[str]:
@@ -74,13 +70,20 @@ def notices(summary: Summary) -> list[str]:
             f"An older release wrote some or all of this log, and recorded no responses, so "
             f"{' and '.join(kinds)} cannot be judged for those crawls."
         )
+    if not all(run.fingerprints for run in summary.runs):
+        lines.append(
+            "An older release wrote some or all of this log. In those crawls, requests to one URL "
+            "count as one, and learned rates and the requests still waiting at the close cannot "
+            "be judged."
+        )
     trials = [summary.run_row(run) for run in summary.runs if run.trial]
     lines += _first(map(trial_line, reversed(trials)), "crawls that only observed")
     waiting = [(origin.name, each) for origin in summary.origins for each in origin.queued()]
-    if waiting:
-        total = counted(sum(each["requests"] for _, each in waiting), "request")
-        origins = _first(iter(dict(waiting)), "origins")
-        lines.append(f"Still queued for the next run: {total}, for {', '.join(origins)}.")
+    if summary.queued:
+        origins = ", ".join(_first(iter(dict(waiting)), "origins"))
+        whole = summary.queued == sum(each["requests"] for _, each in waiting)
+        where = f", {'for' if whole else 'among them those for'} {origins}" * bool(origins)
+        lines.append(f"Still queued for the next run: {counted(summary.queued, 'request')}{where}.")
     return lines
 
 
@@ -100,7 +103,7 @@ def trial_line(run: Row) -> str:
 
 
 def totals(summary: Summary) -> str:
-    parts = [counted(len(summary.origins), "origin"), counted(summary.urls["urls"], "URL")]
+    parts = [counted(len(summary.origins), "origin"), counted(summary.urls["urls"], "request")]
     for name, words in _PROBLEMS.items():
         if count := summary.urls[name.replace("_", "-")]:
             parts.append(f"{count:,} {words}")
@@ -144,6 +147,10 @@ def cells(row: Row) -> list[str]:
     problems = [f"{row[name]:,} {words}" for name, words in _PROBLEMS.items() if row[name]]
     if queued := sum(each["requests"] for each in row["queued"]):
         problems.append(f"{queued:,} still queued")
+    if waiting := sum(each["requests"] for each in row["waiting"] if not each["outcome"]):
+        problems.append(f"{waiting:,} still waiting at the close")
+    if row["robots_txt"].endswith("(unreachable)") and not row["unreachable"]:
+        problems.append("robots.txt unreachable")
     if errors := sum(n for status, n in row["statuses"].items() if _is_server_error(status)):
         problems.append(counted(errors, "server error"))
     if row["pauses"]:
@@ -161,10 +168,30 @@ def cells(row: Row) -> list[str]:
     ]
 
 
+def delays(row: Row) -> list[str]:
+    """Return why an origin was slow."""
+    lines, gap, rate = [], row["required_gap"], row["lowest_rate"]
+    if row["pauses"]:
+        cause = f" ({row['pause_cause']})" * bool(row["pause_cause"])
+        lines.append(f"paused for {span(row['paused_seconds'])}{cause}")
+    if gap:
+        lines.append(f"{gap:g} s between requests")
+    if rate and rate * gap < 0.99:  # else the gap was the limit
+        lines.append(f"held to {per_second(rate)} at its slowest")
+    if row["outages"]:
+        lines.append(f"robots.txt failed {counted(row['outages'], 'time')}")
+    if slow := row["slow_responses"]:
+        mean = span(row["slow_seconds"] / slow)
+        lines.append(f"{counted(slow, 'slow response')}, of {mean} on average")
+    return lines
+
+
 def facts(row: Row) -> dict[str, str]:
     names = ("allowed", "disallowed", "reserved", "unreachable", "given_up", "bypassed", "sent")
     counts = [f"{row[name]:,} {name.replace('_', ' ')}" for name in names if row[name]]
     found = {"requests": ", ".join(counts) or "none"}
+    if slow := delays(row):
+        found["why slow"] = "; ".join(slow)
     if row["required_gap"] or row["smallest_gap"] is not None:
         smallest = "none" if row["smallest_gap"] is None else f"{row['smallest_gap']:g} s"
         found["gap"] = f"{row['required_gap']:g} s required, smallest observed {smallest}"
@@ -196,6 +223,11 @@ def notes(row: Row) -> list[str]:
     for each in row["overrides"]:
         reason = f": {each['reason']}" if each["reason"] else ""
         lines.append(f"{each['decided']} decided by {each['override']}{reason}")
+    for each in row["waiting"]:
+        lines.append(
+            f"{counted(each['requests'], 'request')} of {each['spider']} still waiting at the close"
+            + f" ({each['cause']})" * bool(each["cause"])
+        )
     for each in row["queued"]:
         lines.append(
             f"{counted(each['requests'], 'request')} of {each['spider']} still queued"
@@ -206,7 +238,7 @@ def notes(row: Row) -> list[str]:
 
 
 def is_notable(row: Row) -> bool:
-    return bool(row["required_gap"] or row["pauses"] or row["quotas_used_up"] or notes(row))
+    return bool(delays(row) or row["quotas_used_up"] or notes(row))
 
 
 def _is_server_error(status: str) -> bool:

@@ -1,0 +1,65 @@
+"""What became of the requests that were waiting when the crawl began to close."""
+
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import suppress
+
+from .._base.clock import Clock
+from .._base.origins import origin_of
+from .._base.requests import Kind, OutgoingRequest
+from .events import Backlog, Decided, Events, Fetched, GaveUp, LeftWaiting, Sent
+from .pauses import Pauses
+
+#: The crawl has all that it came for, and a pause at that moment has cost it nothing.
+_ENOUGH = ("closespider_itemcount", "closespider_pagecount")
+#: A robots.txt that has not answered for this long, or for half of the crawl, is unreachable.
+_SILENCE = 30
+
+
+class Closing:
+    def __init__(self, clock: Clock, events: Events, pauses: Pauses) -> None:
+        self._clock, self._events, self._pauses = clock, events, pauses
+        self._started = clock.now()
+        self._fetching: dict[str | None, float] = {}  # by origin, since when
+        self._waiting: dict[str, tuple[Backlog, str | None]] = {}
+        #: By origin. A media request cannot go back to a queue, so it is sent or given up.
+        self._ended: Counter[str] = Counter()
+
+    def begin(self, waiting: list[Backlog], reason: str) -> None:
+        is_paused, now = self._pauses.holding(), self._clock.now()
+        silence = min(_SILENCE, (now - self._started) / 2)
+        for each in waiting:
+            outcome = None
+            if each.outage or now - self._fetching.get(each.origin, now) > silence:
+                outcome = "unreachable"
+            elif is_paused(each) and reason not in _ENOUGH:
+                outcome = "given up"
+            self._waiting[each.origin] = each, None if each.own else outcome
+
+    def end(self, kept: bool) -> None:
+        for each, outcome in self._waiting.values():
+            if (left := each.requests - self._ended[each.origin]) > 0:
+                self._events.emit(LeftWaiting(each._replace(requests=left), outcome, kept))
+
+    def on_sent(self, event: Sent) -> None:
+        if event.request.kind is Kind.ROBOTS:
+            self._fetching.setdefault(event.request.origin, event.at)
+        elif self._waiting:
+            self._has_ended(event.request)
+
+    def on_fetched(self, event: Fetched) -> None:
+        for url in (event.origin, *event.redirects):
+            with suppress(ValueError):
+                self._fetching.pop(origin_of(url), None)
+
+    def on_gave_up(self, event: GaveUp) -> None:
+        self._has_ended(event.request)
+
+    def on_decided(self, event: Decided) -> None:
+        if event.error and not event.withheld:
+            self._has_ended(event.request)
+
+    def _has_ended(self, request: OutgoingRequest) -> None:
+        if request.kind is Kind.PAGE and request.origin in self._waiting:
+            self._ended[request.origin] += 1
