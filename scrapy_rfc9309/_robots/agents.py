@@ -19,9 +19,9 @@ _CONTACT = re.compile(
     r"(?<![\w.-])(?:(?:[A-Za-z]+://|www\.)[^\s;)]*|[\w.+-]{1,64}@[\w-]+\.[\w.-]+)"
 )
 _IS_HEADER = re.compile(r"[\w.-]+(?:/| \()").match
-_COMMENT = re.compile(r"\(([^()]*)\)?")
+_COMMENT = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?")
 # A word with the version that a slash may give it, or else a mark that ends a name.
-_WORDS = re.compile(r"([\w-]+(?:\.[\w-]+)*)(/[^\s;,]*)?|[;,|\[\]]").findall
+_WORDS = re.compile(r"([\w-]+(?:\.[\w-]+)*)(/[^\s;,]*)?|[;,|()\[\]]").findall
 _IS_VERSION = re.compile(r"(?:v\.?)?\d[\d_]*(?:\..*)?|-+", re.IGNORECASE).fullmatch
 _MOST_WORDS = 8
 _SOUNDS_LIKE_A_BOT = re.compile(r"[Bb]ot|(?i:crawl|spider|scrap)").search

@@ -65,6 +65,7 @@ def test_an_unknown_browser_token_does_not_hide_the_bot():
         "Mozilla/5.0 (Linux; Android 10; CUBOT_X30; wv) Version/4.0 Mobile Safari/537.36",
         "Mozilla/5.0 (Linux; Android 6.0.1; Nexus 5X Build/MMB29P) SamsungBrowser/25.0",
         "Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) CriOS/126.0 Mobile/15E148",
+        "Mozilla/5.0 (Linux; Android 11; moto g(7) power) AppleWebKit/537.36 Chrome/126.0",
         "Mozilla/5.0 (Windows NT 10.0; Trident/7.0; rv:11.0) like Gecko",
     ],
 )

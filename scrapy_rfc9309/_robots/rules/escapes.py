@@ -10,7 +10,10 @@ _UNRESERVED = frozenset((string.ascii_letters + string.digits + "-._~").encode()
 # others as escapes.
 _BARE = _UNRESERVED | frozenset(b"?:@!&()+,;=")
 VERBATIM = r"A-Za-z0-9\-._~/?:@!&()+,;="
-_RESPELL = re.compile(rf"%[0-9A-Fa-f]{{2}}|[^{VERBATIM}]".encode()).sub
+# The escape of a non-ASCII octet is left alone if it is in upper case already.
+_RESPELL = re.compile(
+    rf"[^{VERBATIM}](?:(?<=%)(?![89A-F][0-9A-F])(?:[0-9A-Fa-f]{{2}})?|(?<!%))".encode()
+).sub
 _IS_VERBATIM = re.compile(rf"[{VERBATIM}]*").fullmatch
 _RESERVED_ESCAPES = re.compile("%(2[1689BC]|3[ABDF]|40)").sub
 _OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?\Z").search

@@ -9,9 +9,8 @@ from functools import lru_cache
 from ..agents import Agent, agent_in, is_browser, key_of, keys_of
 from .records import as_text, clean_value
 
-_BARE = re.compile(rb"[ \t]*([A-Za-z0-9_-]+|\*)[ \t]*").fullmatch
 _EVERYONE = re.compile(r"\*(?![^\x00- \xa0])").match
-_LONGEST_LINE = 1000
+_LONGEST_LINE, _MOST_NAMES = 1000, 20
 
 
 class Addressee:
@@ -34,14 +33,16 @@ class Addressee:
 
     def rank(self, value: bytes) -> tuple[int, str] | None:
         """Return how well a line's value fits (lower is better) and the name that fits, or None."""
-        if not self._header and (bare := _BARE(value)):
-            rank = self._bare_ranks.get(bare[1].lower())
-            return None if rank is None else (rank, bare[1].decode())
+        if not self._header and value.isascii():
+            bare = value.strip()
+            if (rank := self._bare_ranks.get(bare.lower())) is not None:
+                return rank, bare.decode()
+            if not self._may_match(bare.decode().lower()):
+                return None
         text = as_text(clean_value(value))[:_LONGEST_LINE]
-        lower = text.lower()
-        if self._header and _quotes(lower, self._header):
+        if self._header and _quotes(text.lower(), self._header):
             return -len(text), text
-        if not self._may_match(lower):
+        if not self._may_match(text.lower()):
             return None
         names = names_in(text)
         if names and is_browser(names[0]) and (self._header or "(" in text):
@@ -69,7 +70,7 @@ def names_in(value: str) -> list[str]:
     """Return the agents that the value of a User-agent line names. It is read as a header is."""
     if _EVERYONE(value):
         return ["*"]
-    listed = [value] if "(" in value else value.split(",")
+    listed = [value] if "(" in value else value.split(",")[:_MOST_NAMES]
     return [name for each in listed for name in agent_in(each)[:1]]
 
 

@@ -31,6 +31,7 @@ from .records import (
 ROBOTS_PATH = "/robots.txt"
 _PLAIN_URL = re.compile(rf"https?://[A-Za-z0-9.:_-]*(/[{VERBATIM}]*)").fullmatch
 _COMMENT = ord("#")
+_RULES = (DISALLOW, ALLOW)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,15 +88,16 @@ class Rules:
         ours = False  # the current group has named the best agent so far
         own: set[int] = set()  # the kinds of extension record that it has been given there
         passed_on: set[int] = set()  # those that, repeated, are for agents named later
+        kind_of = USUAL_NAMES.get
 
         for number, line in enumerate(to_utf8(body).splitlines(), 1):
             name, _, value = line.partition(b":")
-            kind = USUAL_NAMES.get(name)
+            kind = kind_of(name)
             if kind is None:
                 if not line or line[0] == _COMMENT:
                     continue
                 kind, value = read_record(line)
-            if kind in (DISALLOW, ALLOW):
+            if kind in _RULES:
                 naming = False
                 if ours:
                     plain = _COMMENT not in value and value.isascii()
@@ -145,8 +147,8 @@ class Rules:
             return decisions[number]
         new: Any = _NewDecision()
         new.allowed, new.rule, new.line = patterns.describe(number)
-        new.group, new.override, new.reason = self._group, None, None
-        new.unreachable = False
+        new.group, new.unreachable = self._group, False
+        new.override = new.reason = None
         new.__class__ = Decision
         decision: Decision = new
         decisions[number] = decision

@@ -11,7 +11,7 @@ from .escapes import VERBATIM, Decoded, as_in_path, as_in_query, pattern_piece, 
 from .records import as_text, without_zero_width
 from .wildcards import FEW, SHORT, Wildcard, WildcardIndex, matches, needle_of
 
-_SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*".encode()).fullmatch
+_SPELT_ALREADY = re.compile(rf"[/*][{VERBATIM}*]*\$?".encode()).fullmatch
 _HAS_OPEN_ESCAPE = re.compile(rb"%[0-9A-Fa-f]?(?:\*|\Z)").search
 # A rule's score orders it by length, then Allow over Disallow, then the earlier line.
 _ALLOW = 1 << 30
@@ -45,16 +45,19 @@ class Patterns:
         starred: list[tuple[int, list[str], str]] = []
         self._open = False  # whether a pattern asks for any escape
         for written, allows, line in rules:
-            score = len(written) * per_octet + allows * _ALLOW + _LINES - line
+            score = len(written) * per_octet + (_ALLOW + _LINES if allows else _LINES) - line
             if not _SPELT_ALREADY(written):
                 text = as_text(written)
-                self._open = self._open or ("%" in text and bool(_HAS_OPEN_ESCAPE(written)))
-                for pieces, anchored in _spellings(written, text):
+                is_open = "%" in text and bool(_HAS_OPEN_ESCAPE(written))
+                self._open = self._open or is_open
+                for pieces, anchored in _spellings(written, text, is_open):
                     if anchored or any(pieces[1:]):
                         starred.append((score, pieces if anchored else [*pieces, ""], text))
                     else:
                         plain.append((pieces[0], score, text))
-            elif "*" not in (text := written.decode()):
+            elif (text := written.decode())[-1] == "$":
+                starred.append((score, text[:-1].split("*"), text))
+            elif "*" not in text:
                 plain.append((text, score, text))
             elif "*" in (stem := text.rstrip("*")):
                 starred.append((score, (stem + "*").split("*"), text))
@@ -62,35 +65,25 @@ class Patterns:
                 plain.append((stem, score, text))
 
         plain.sort()
-        prefixes: list[str] = []
-        parents: list[int] = []  # the nearest earlier prefix that this one extends
-        winners: list[int] = []  # the best rule among a prefix and its ancestors
-        scores: list[int] = []
-        texts: list[str] = []
-        for number, (prefix, score, text) in enumerate(plain):
-            parent = number - 1
-            while parent >= 0 and not prefix.startswith(prefixes[parent]):
-                parent = parents[parent]
-            winner = winners[parent] if parent >= 0 and scores[winners[parent]] > score else number
-            if parent >= 0 and prefixes[parent] == prefix:
-                parent = parents[parent]  # repeats must not lengthen the chain
-            prefixes.append(prefix)
-            parents.append(parent)
-            winners.append(winner)
-            scores.append(score)
-            texts.append(text)
+        prefixes, scores, texts = zip(*plain, strict=True) if plain else ((), (), ())
+        self._prefixes: tuple[str, ...] = prefixes
+        self._parents, self._winners = _ancestry(prefixes, scores)
 
         wildcards: list[Wildcard] = []
-        for score, pieces, text in starred:
+        for number, (score, pieces, text) in enumerate(starred, len(plain)):
             # The first piece is often shared with other rules, and so with many targets.
             rare = pieces[1:] if len(pieces) > 1 and len(pieces[1]) > 2 else pieces
-            needle = needle_of(rare) if "%" in text else max(rare, key=len)
-            wildcards.append((score, len(texts), needle, tuple(pieces)))
-            scores.append(score)
-            texts.append(text)
+            if "%" in text:
+                needle = needle_of(rare)
+            else:  # `max` is slow, and usually there is one piece to choose
+                needle = rare[0] if len(rare) == 2 and not rare[1] else max(rare, key=len)
+            wildcards.append((score, number, needle, tuple(pieces)))
+        if starred:
+            more_scores, _, more_texts = zip(*starred, strict=True)
+            scores, texts = scores + more_scores, texts + more_texts
 
-        self._prefixes, self._parents = tuple(prefixes), tuple(parents)
-        self._winners, self._scores, self._texts = tuple(winners), array("q", scores), tuple(texts)
+        self._scores = array("q", scores)
+        self._texts: tuple[str, ...] = texts
         few = len(wildcards) <= FEW and sum(map(len, texts[len(prefixes) :])) <= SHORT
         self._index = None if few else WildcardIndex(wildcards)
         self._wildcards = () if self._index else tuple(sorted(wildcards, reverse=True))
@@ -119,7 +112,7 @@ class Patterns:
                         return number
                 elif matches(pieces, target):
                     return number
-        if self._index and (found := self._index.best(target)):
+        if self._index is not None and (found := self._index.best(target)):
             return found[1] if best < 0 or found[0] > self._scores[best] else best
         return best
 
@@ -127,27 +120,46 @@ class Patterns:
         """Return whether a rule allows, its text and its line."""
         score = self._scores[number]
         if score & _ALLOW:
-            return True, "Allow: " + self._texts[number], _LINES - (score & _LINES)
-        return False, "Disallow: " + self._texts[number], _LINES - (score & _LINES)
+            return True, "Allow: " + self._texts[number], ~score & _LINES
+        return False, "Disallow: " + self._texts[number], ~score & _LINES
 
     def allows(self, number: int) -> bool:
         return bool(self._scores[number] & _ALLOW)
 
     def line(self, number: int) -> int:
-        return _LINES - (self._scores[number] & _LINES)
+        return ~self._scores[number] & _LINES
 
 
-def _spellings(written: bytes, text: str) -> Iterator[tuple[list[str], bool]]:
+def _ancestry(
+    prefixes: tuple[str, ...], scores: tuple[int, ...]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """For each sorted prefix, return the nearest one that it extends, and the best of its chain."""
+    parents, winners = [-1] * len(prefixes), list(range(len(prefixes)))
+    for number, prefix in enumerate(prefixes):
+        parent = number - 1
+        while parent >= 0:
+            if prefixes[parent] in prefix and prefix.startswith(prefixes[parent]):
+                if scores[winners[parent]] > scores[number]:
+                    winners[number] = winners[parent]
+                # Repeats must not lengthen the chain.
+                parents[number] = parents[parent] if prefixes[parent] == prefix else parent
+                break
+            parent = parents[parent]
+    return tuple(parents), tuple(winners)
+
+
+def _spellings(written: bytes, text: str, is_open: bool) -> Iterator[tuple[list[str], bool]]:
     if written[:1] not in (b"/", b"*"):
         return
     # A rule saved as Latin-1 means its own octets, and also what a UTF-8 client sends for them.
-    for octets in {written, text.encode(), without_zero_width(text).encode()}:
+    readings = () if written.isascii() else (text.encode(), without_zero_width(text).encode())
+    for octets in {written, *readings}:
         anchored = octets.endswith(b"$")
         *first, last = octets.removesuffix(b"$").split(b"*")
         # A last "%" or "%a" may begin an escape, or be just those characters.
         for spelt in {
             (*map(spell, first), as_in_path(last) if anchored else spell(last))
-            for spell in ((pattern_piece, as_in_path) if b"%" in octets else (as_in_path,))
+            for spell in ((pattern_piece, as_in_path) if is_open else (as_in_path,))
         }:
             pieces, in_query = [], False
             for piece in spelt:
