@@ -129,6 +129,8 @@ def _read_file(name: str) -> Response:
     read = read_response(response.url, response, "", _LARGEST_FILE)
     if isinstance(read, FetchError):
         raise ValueError(f"--file {name} {read.cause}")
+    if not read.body.strip():
+        _complain(f"--file {name} is empty, so it forbids nothing")
     if read.body.lstrip().startswith(b"<") and get_meta_refresh(response)[1]:
         raise ValueError(f"--file {name} is a page with a meta refresh; give the file it leads to")
     return response

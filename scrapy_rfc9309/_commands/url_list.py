@@ -27,7 +27,9 @@ Urls = list[tuple[str, list[str]]]
 
 
 def read_arguments(arguments: list[str]) -> Urls:
-    return [url for each in arguments for url in _read_lines(each, listed=False)]
+    # In an ASCII locale, Python leaves the octets of UTF-8 undecoded.
+    text = "\n".join(arguments).encode(errors="surrogateescape").decode(errors="replace")
+    return _read_lines(text, listed=False)
 
 
 def read_list(data: bytes) -> Urls:

@@ -23,7 +23,7 @@ _COMMENT = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?")
 # A word with the version that a slash may give it, or else a mark that ends a name.
 _WORDS = re.compile(r"([\w-]+(?:\.[\w-]+)*)(/[^\s;,]*)?|[;,|()\[\]]").findall
 _IS_VERSION = re.compile(r"(?:v\.?)?\d[\d_]*(?:\..*)?|-+", re.IGNORECASE).fullmatch
-_MOST_WORDS = 8
+_MOST_WORDS, _MOST_PARTS = 8, 64  # of a name, and of a header
 _SOUNDS_LIKE_A_BOT = re.compile(r"[Bb]ot|(?i:crawl|spider|scrap)").search
 # What browsers say of themselves and their platform.
 _BROWSER_WORDS = re.compile(
@@ -72,7 +72,7 @@ def agent_in(user_agent: str, *, exact: bool = False) -> Agent:
 def _names(text: str) -> Iterator[tuple[str, bool]]:
     """Yield each run of words, and whether a slash and a version follow it."""
     words: list[str] = []
-    for number, (word, version) in enumerate([*_WORDS(text), ("", "")]):
+    for number, (word, version) in enumerate([*_WORDS(text)[:_MOST_PARTS], ("", "")]):
         # A first word is a name even if it is a number, as in "360 Spider".
         ends = not word or not word.strip("-") or (number > 0 and _IS_VERSION(word))
         if not ends and (words or word.lower() not in ("like", "compatible")):

@@ -108,6 +108,7 @@ def test_a_file_is_checked_for_a_purpose_and_its_trap_without_a_request(site):
     ("content", "code", "words"),
     [
         (f"<html><body><pre>{CLOSED}</pre></body></html>".encode(), 3, "(line 2)"),
+        (b"", 0, "is empty"),
         (gzip.compress(CLOSED.encode(), mtime=0), 3, "(line 2)"),
         (gzip.compress(CLOSED.encode(), mtime=0)[:20], 2, "cut short"),
         (b'<meta http-equiv="refresh" content="0;url=/new.txt">', 2, "meta refresh"),

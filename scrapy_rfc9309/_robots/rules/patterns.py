@@ -82,7 +82,7 @@ class Patterns:
             more_scores, _, more_texts = zip(*starred, strict=True)
             scores, texts = scores + more_scores, texts + more_texts
 
-        self._scores = array("q", scores)
+        self._scores: array[int] = array("q", scores)
         self._texts: tuple[str, ...] = texts
         few = len(wildcards) <= FEW and sum(map(len, texts[len(prefixes) :])) <= SHORT
         self._index = None if few else WildcardIndex(wildcards)
