@@ -170,6 +170,17 @@ def test_the_json_of_report_keeps_its_keys_and_values():
     assert_json_kept("report-1.json", 3, "report", "audit-1.jsonl", "--fail-on", "disallowed")
 
 
+def test_a_log_of_release_0_2_is_reported_as_that_release_did():
+    """Release 0.2.0 wrote both samples. The order of origins, worst first, is not kept."""
+    shutil.copy(FORMATS / "audit-1-0.2.0.jsonl", ".")
+    done = scrapy_command(".", "robots", "report", "audit-1-0.2.0.jsonl", "--format", "json")
+    new, old = json.loads(done.stdout), json.loads((FORMATS / "report-1-0.2.0.json").read_text())
+    for each in (new, old):
+        each["origins"].sort(key=lambda row: row["origin"])
+        del each["notices"]
+    assert without_new_keys(new, old) == old
+
+
 def test_the_json_of_check_keeps_its_keys_and_values(site, monkeypatch):
     rules = (
         "User-agent: ExampleBot\nCrawl-delay: 5\n"

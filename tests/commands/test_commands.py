@@ -127,6 +127,21 @@ PLAYWRIGHT_LAUNCH_OPTIONS = {{"executable_path": {need("chromium")!r}}}
     assert failed >= {"403", "500", "time-out", "Retry-After", "browser"} if code else not failed
 
 
+@pytest.mark.parametrize(
+    ("settings", "code", "words"),
+    [
+        ("", 0, "1 passed, 0 failed\nROBOTSTXT_OBEY is False"),
+        ("RFC9309_MAX_REFUSALS = 0", 0, "1 passed, 0 failed"),
+        ("ADDONS = {}", 1, "0 passed, 1 failed"),
+    ],
+)
+def test_selftest_tests_the_throttle_alone_if_robots_txt_is_off(tmp_path, settings, code, words):
+    make_project(tmp_path, f"ROBOTSTXT_OBEY = False\n{settings}")
+    done = scrapy_command(".", "robots", "selftest")
+    assert done.returncode == code and words in done.stdout
+    assert ("ADDONS" in done.stdout) == bool(code)
+
+
 def test_a_bad_setting_fails_selftest_with_its_message(tmp_path):
     make_project(tmp_path, "RFC9309_MAX_SIZE = 1")
     done = scrapy_command(".", "robots", "selftest")

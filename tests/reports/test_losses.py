@@ -1,0 +1,242 @@
+"""What the add-on gives up is an error in the log, and shows in the finish reason."""
+
+import json
+import logging
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import scrapy
+
+from scrapy_rfc9309._base.log import Log
+from scrapy_rfc9309._reports.events import Backlog, StillWaiting
+from scrapy_rfc9309._reports.log import LogLines
+from scrapy_rfc9309.testing import Reply, run_spider
+
+from ..logs import SHOP, as_json, report
+from ..support import PRIVATE, SETTINGS, Probe, crawl, delay, make_project, pages, refusal
+
+ONE = {"CONCURRENT_REQUESTS": 1, "RETRY_TIMES": 0, "RFC9309_AUDIT_LOG": "audit.jsonl"}
+NO_WAIT = {"RFC9309_UNREACHABLE_WAIT": 0, **ONE}
+
+
+class Careless(Probe):
+    errback = None
+
+    def request(self, target):
+        return scrapy.Request(target, errback=self.errback)
+
+
+def errors(caplog):
+    return [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+@pytest.mark.parametrize(
+    ("robots", "reply", "reason"),
+    [
+        ("", refusal(7200), "origin_paused"),
+        ("", refusal(0), "origin_paused"),
+        (Reply(500), "ok", "robots_unreachable"),
+    ],
+)
+def test_each_lost_page_is_an_error(site, caplog, robots, reply, reason):
+    good, bad = site(), site(robots, {"*": reply})
+    outcome = crawl(
+        [good.url(), *pages(bad, 2)], spider=Careless, RFC9309_MAX_REFUSALS=0, **NO_WAIT
+    )
+    *named, summary = errors(caplog)
+    assert [sum(url in line for line in named) for url in pages(bad, 2)] == [1, 1]
+    assert "lost 2 requests" in summary and f"{bad.url('')}: 2" in summary
+    assert (outcome.stats["finish_reason"], report().returncode) == (reason, 4)
+
+
+def test_the_first_urls_are_named_and_the_rest_counted(site, caplog):
+    down = site(Reply(500))
+    stats = crawl([site().url(), *pages(down, 40)], spider=Careless, **NO_WAIT).stats
+    *named, summary = errors(caplog)
+    assert len(named) == 5 and "lost 40 requests" in summary
+    assert stats["log_count/ERROR"] == 41
+
+
+async def _handles_later(failure):
+    return None
+
+
+@pytest.mark.parametrize(
+    ("errback", "handled"),
+    [
+        (lambda failure: None, True),
+        (_handles_later, True),
+        (lambda failure: failure, False),
+        (lambda failure: failure.raiseException(), False),
+    ],
+)
+def test_an_errback_silences_the_error_as_in_scrapy(site, caplog, errback, handled):
+    urls = [site().url(), site(Reply(500)).url()]
+    outcome = crawl(urls, spider=Careless, attributes={"errback": errback}, **NO_WAIT)
+    assert bool(errors(caplog)) != handled
+    assert outcome.stats["finish_reason"] == "finished", "one half is not more than half"
+    assert report().stdout.startswith("PASSED WITH PROBLEMS (1 of 2 requests failed)")
+
+
+def test_a_forbidden_page_and_a_refusal_that_passes_are_no_error(site, caplog):
+    shop = site(PRIVATE, {"/": [refusal(0.1), "ok"]})
+    outcome = crawl(
+        [shop.url(), shop.url("/private"), shop.url("/private2")], spider=Careless, **ONE
+    )
+    assert not errors(caplog) and outcome.stats["finish_reason"] == "finished"
+    assert report().stdout.startswith("PASSED\n")
+
+
+def test_download_errors_count_among_the_requests(site):
+    shop = site("", {"/": "ok", "*": Reply(fault="reset")})
+    urls = [shop.url(), *pages(shop, 2), *pages(site(Reply(500)), 2)]
+    assert crawl(urls, **NO_WAIT).stats["finish_reason"] == "finished"
+
+
+def test_a_request_that_an_errback_gets_through_is_not_given_up(site):
+    class Again(Probe):
+        def failed(self, failure):
+            yield failure.request.replace(dont_filter=True)
+
+    shop = site("", {"/": [refusal(0), refusal(0), "ok"]})
+    outcome = crawl([shop.url()], spider=Again, RFC9309_MAX_REFUSALS=0, **ONE)
+    assert outcome.stats["rfc9309/given_up"] == 2 and outcome.stats["finish_reason"] == "finished"
+    assert report().returncode == 0
+
+
+def test_a_file_that_is_given_up_is_an_error(site, caplog):
+    media = site("", {"*": refusal(7200)})
+
+    class WithFiles(Probe):
+        def parse(self, response):
+            yield {"file_urls": [media.url("/a.pdf")]}
+
+    files = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
+    crawl([site().url()], spider=WithFiles, **files)
+    named, summary = errors(caplog)
+    assert media.url("/a.pdf") in named and "lost 1 request " in summary
+
+
+@pytest.mark.parametrize(
+    ("robots", "reply", "kind"),
+    [
+        (Reply(503), "ok", "unreachable"),
+        (Reply(delay=30), "ok", "unreachable"),
+        ("", refusal(600), "given-up"),
+        (delay(600), "ok", None),
+    ],
+)
+def test_what_waits_at_the_close_is_counted(site, caplog, robots, reply, kind):
+    slow = site(robots, {"*": reply})
+    settings = {"RFC9309_AUDIT_LOG": "audit.jsonl", "RETRY_TIMES": 0, "CLOSESPIDER_TIMEOUT": 2.5}
+    crawl([site().url(), *pages(slow, 20)], **settings)
+    row = as_json()["origins"][0]
+    assert row["origin"] == slow.url("") and row["waiting"][0]["requests"] == 20 - row["pages"]
+    assert (row["failed"], report().returncode) == ((20, 4) if kind else (0, 0))
+    assert report("--fail-on", kind or "lost,given-up").returncode == (4 if kind else 0)
+    assert any("lost 20 requests" in line for line in errors(caplog)) == bool(kind)
+
+
+def test_a_job_is_unfinished_until_its_queue_is_empty(site, caplog):
+    class Following(Probe):
+        def parse(self, response):
+            yield from response.follow_all(css="a", errback=self.failed)
+
+    links = "<html><a href=/1></a><a href=/2></a>"
+    shop = site(
+        "", {"/": Reply(body=links, headers={"Content-Type": "text/html"}), "*": Reply(500)}
+    )
+    crawl([shop.url()], spider=Following, JOBDIR="job", CLOSESPIDER_PAGECOUNT=1, **ONE)
+    assert report().stdout.startswith("UNFINISHED (2 requests still queued)") and not errors(caplog)
+    crawl(spider=Following, JOBDIR="job", **ONE)
+    assert report().stdout.startswith("PASSED WITH PROBLEMS (2 of 3 requests failed)")
+    crawl([shop.url("/3")], spider=Following, JOBDIR="job", **ONE)
+    assert report().returncode == 4, "a job that was done lends no pages to the next"
+
+
+def test_requests_are_told_apart_by_the_crawls_fingerprint(site):
+    api = site("", {"*": [Reply(403)] * 3 + ["ok"]})
+    crawl([scrapy.Request(api.url(), method="POST", body=str(n)) for n in range(4)], **ONE)
+    (row,) = as_json()["origins"]
+    assert (row["urls"], row["blocked"], report().returncode) == (4, 3, 4)
+
+
+def test_a_fingerprint_does_not_give_a_password_away(site, monkeypatch):
+    def fingerprint_on(machine, request):
+        monkeypatch.setattr("scrapy_rfc9309._base.masking._machine_key", lambda: machine)
+        crawl([request], RFC9309_AUDIT_LOG="audit.jsonl")
+        return json.loads(Path("audit.jsonl").read_text().splitlines()[-2])["fingerprint"]
+
+    url = site().url()
+    for body, secret in [('{"password": "hunter2"}', True), ('{"page": 2}', False)]:
+        request = scrapy.Request(url, method="POST", body=body)
+        assert (fingerprint_on(b"one", request) != fingerprint_on(b"other", request)) == secret
+
+
+SPIDER = """
+class Shop(scrapy.Spider):
+    name = "shop"
+
+    async def start(self):
+        for url in self.urls.split():
+            yield scrapy.Request(url)
+
+    def parse(self, response):
+        pass
+"""
+SPIDERMON = """
+EXTENSIONS = {"spidermon.contrib.scrapy.extensions.Spidermon": 500}
+SPIDERMON_ENABLED, SPIDERMON_MAX_ERRORS = True, 10
+SPIDERMON_SPIDER_CLOSE_MONITORS = ["shop_spiders.Suite"]
+"""
+SUITE = """
+from spidermon import MonitorSuite
+from spidermon.contrib.scrapy.monitors import ErrorCountMonitor, FinishReasonMonitor
+
+class Suite(MonitorSuite):
+    monitors = [ErrorCountMonitor, FinishReasonMonitor]
+"""
+
+
+@pytest.mark.parametrize(
+    ("addons", "path", "failed"),
+    [
+        ({}, "/lost", {"Error Count Monitor"}),
+        (SETTINGS["ADDONS"], "/lost", {"Error Count Monitor", "Finish Reason Monitor"}),
+        (SETTINGS["ADDONS"], "/private", set()),
+    ],
+)
+def test_spidermon_notices_what_it_would_in_scrapy(site, tmp_path, addons, path, failed):
+    make_project(tmp_path, SPIDERMON, SPIDER + SUITE)
+    lost = site(Reply(fault="reset"), {"*": Reply(fault="reset")}) if failed else site(PRIVATE)
+    urls = [site().url(), *(lost.url(f"{path}/{number}") for number in range(12))]
+    settings = {"ADDONS": addons, "RETRY_TIMES": 0} | (
+        {"RFC9309_UNREACHABLE_WAIT": 0} if addons else {}
+    )
+    log = run_spider("shop", settings, urls=" ".join(urls)).log
+    monitors = ("Error Count Monitor", "Finish Reason Monitor")
+    assert (
+        "2 monitors in" in log and {name for name in monitors if f"FAIL: {name}" in log} == failed
+    )
+
+
+@pytest.mark.parametrize(
+    ("backlog", "words"),
+    [
+        (
+            {"until": 100.17, "rate": 2},
+            "196 requests waiting at 2 requests a second; done in about 98 s",
+        ),
+        ({"until": 700, "rate": 0.1}, "a second, starting in 10 min; done in about 42 min 30 s"),
+        ({"until": 130}, "no limit on their rate, so done soon after this wait of 30 s"),
+        ({"until": 130, "outage": True}, "done only once robots.txt is back, next try in 30 s"),
+        ({"until": float("inf")}, "no end is known yet"),
+    ],
+)
+def test_the_periodic_log_says_when_a_queue_will_be_done(caplog, backlog, words):
+    lines = LogLines(Log(SimpleNamespace(spider=None)), SimpleNamespace(now=lambda: 100), False)
+    lines.on_still_waiting(
+        StillWaiting([Backlog(SHOP, 196, "slow", **{"outage": False} | backlog)])
+    )
+    assert words in caplog.text

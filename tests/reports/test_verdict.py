@@ -1,0 +1,170 @@
+"""The default verdict of `scrapy robots report`, and what its page shows, on made logs."""
+
+import re
+
+import pytest
+from scrapy.selector import Selector
+
+from scrapy_rfc9309._reports.audit import outcomes
+
+from ..logs import FORMATS, SHOP, Log, as_json, report
+from ..support import ROOT
+
+OTHER = "https://other.example"
+FORMAT_1 = ROOT / "tests" / "formats" / "audit-1.jsonl"
+RELEASE_0_2 = FORMAT_1.with_name("audit-1-0.2.0.jsonl")
+
+
+def run(ends, name="a", time=1000, origin=SHOP, **start):
+    """Each end is a status, None for no response, a verdict or "given up"."""
+    log = Log(name, time, **start)
+    for number, end in enumerate(ends):
+        url = f"{origin}/{name}/{number}"
+        if end == "given up":
+            log.write("give_up", url)
+        elif isinstance(end, str):
+            log.decide(url, end)
+        else:
+            log.get(url, end)
+    return log
+
+
+@pytest.mark.parametrize(
+    ("ends", "headline"),
+    [
+        ([], "PASSED"),
+        ([200, 404, 404, "disallowed", "disallowed"], "PASSED"),
+        ([404, 410], "PASSED"),
+        ([304], "PASSED"),
+        ([200, 403], "PASSED WITH PROBLEMS"),
+        ([200, 500, 500], "PASSED WITH PROBLEMS"),
+        ([200] * 3 + ["given up", None, 403, "unreachable"], "FAILED"),
+        ([302, 200, 302, 403, 302, 403], "FAILED"),
+        *[([end], "FAILED") for end in (None, 500, 400, 302)],
+        ([404, 404, None], "FAILED"),
+    ],
+)
+def test_the_default_verdict(ends, headline):
+    run(ends).close()
+    done = report()
+    assert done.stdout.splitlines()[0].partition(" (")[0] == headline
+    assert done.returncode == (4 if headline == "FAILED" else 0)
+
+
+def test_fail_on_replaces_the_share_but_not_the_need_for_a_page():
+    run([200, 403, 403]).close()
+    assert (report().returncode, report("--fail-on", "blocked:90%").returncode) == (4, 0)
+    run([500], "b", 2000).close()
+    assert report("--fail-on", "blocked:90%").returncode == 4
+
+
+def test_robots_txt_alone_is_no_page():
+    Log().get("/robots.txt").get("/sitemap.xml", 500).close(pages=1)
+    assert report().returncode == 4
+
+
+def test_a_good_run_does_not_hide_a_bad_one_after_it():
+    run([200] * 10).close()
+    run([200, None, None], "b", 2000).close()
+    assert report().returncode == 4
+
+
+@pytest.mark.parametrize("ends", [[None, None], [200, "given up", "given up"], ["disallowed"]])
+def test_a_later_run_mends_only_the_origins_that_gave_it_pages(ends):
+    lockout = {"lockout": "robots_disallowed"} if ends == ["disallowed"] else {}
+    run(ends).close(**lockout)
+    code = report().returncode
+    run([200], "b", 2000, OTHER).get("/missing", 404).close()
+    run([200], "c", 3000, spider="another").close()
+    assert report().returncode == code != 0
+    run([200], "d", 4000).close()
+    assert report().returncode == 0
+
+
+def test_a_dead_link_does_not_fail_a_run_whose_other_origins_are_mended():
+    for name, time in [("a", 1000), ("b", 2000)]:
+        run([200] * 3, name, time).get(f"{OTHER}/", None).close()
+    assert report().returncode == 0
+
+
+def test_a_run_on_another_site_does_not_mend_a_killed_one():
+    run([200])
+    run([200], "b", 2000, OTHER).close()
+    assert report().returncode == 1
+
+
+def test_what_a_killed_run_had_in_flight_is_not_held_against_it():
+    log = run([200, None, None])
+    assert report("--partial").returncode == 0
+    log.wait(600).get("/later", None)
+    assert report("--partial").returncode == 0, "two of four"
+    log.wait(600).write("send", "/later")
+    assert report("--partial").returncode == 4
+
+
+@pytest.mark.parametrize(("served", "code"), [(4, 0), (1, 4)])
+@pytest.mark.parametrize("other_log", ["audit.jsonl", "other.jsonl"])
+def test_runs_that_overlap_are_judged_together(served, code, other_log):
+    busy = run([200] * served)
+    run([403, 403], "b", 1001, path=other_log).close("site_blocked", lockout="site_blocked")
+    busy.wait(10).close()
+    assert report(other_log).returncode == code
+
+
+def test_refused_requests_that_a_job_keeps_are_not_lost():
+    log = run([200, 429, 429, 429])
+    log.write("queued", origin=SHOP, requests=3, seconds=7200).close("origin_paused", queued=0)
+    assert report("--fail-on", "blocked,lost").returncode == 0
+    for form in FORMATS:
+        done = report("--format", form)
+        assert done.returncode == 0 and "unfinished" in done.stdout.lower()
+        assert "passed" not in done.stdout.rpartition("</style>")[2].lower()
+
+
+def test_the_last_worker_has_the_last_word_on_a_shared_queue():
+    last = run([200])
+    run([200], "b", origin=OTHER).close("shutdown", queued=50)
+    last.wait(10).close(queued=0)
+    assert as_json()["verdict"] == "passed"
+
+
+def test_an_origin_with_many_requests_is_counted_in_parts(monkeypatch):
+    monkeypatch.setattr(outcomes, "_AT_ONCE", 7)
+    log = run([429] * 30)
+    for number in range(20):
+        log.get(f"/a/{number}")
+    log.close()
+    (row,) = as_json()["origins"]
+    assert (row["urls"], row["blocked"], row["failed"]) == (30, 10, 10)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_older_logs_say_what_cannot_be_judged(form):
+    oldest, older = (report("--format", form, log=log) for log in (FORMAT_1, RELEASE_0_2))
+    assert oldest.returncode == older.returncode == 0
+    assert "blocked and lost cannot be judged" in oldest.stdout
+    assert "blocked and lost cannot be judged" not in older.stdout
+    assert all("requests to one URL count as one" in each.stdout for each in (oldest, older))
+
+
+def test_an_older_log_shows_an_origin_that_was_down_throughout():
+    assert re.search(r"^http\S+ +robots.txt unreachable +0 ", report(log=RELEASE_0_2).stdout, re.M)
+
+
+def test_the_page_shows_losses_causes_and_limits():
+    log = Log().get(f"{OTHER}/")
+    for number, rate in enumerate([2] * 20 + [0.5] * 10):
+        log.decide(f"/{number}").write("send", f"/{number}", gap=0.5, clock="*", rate=rate)
+        log.write("response", f"/{number}", status=500 if number < 3 else 200).wait(1 / rate)
+    log.write("pause", origin=SHOP, seconds=5, cause="answered 429").wait(5).close()
+    page = Selector(text=report("--format", "html").stdout)
+    origin, failed, problems, why, _ = page.css("tr")[1].css("td").xpath("string()").getall()
+    assert (origin, failed) == (SHOP, "3 of 30") and "3 server errors" in problems
+    assert "paused for 5 s (answered 429); 0.5 s between requests; held to 0.5 requests a" in why
+    shop, other = page.css("figure")
+    assert shop.css("rect.error") and not other.css("rect.error, path")
+    top = float(shop.css(".rates span::text").get())
+    heights = re.findall(r"[ V]([\d.]+)", shop.css("path::attr(d)").get())
+    assert [top * (100 - float(y)) / 100 for y in heights] == pytest.approx([2, 0.5], abs=0.01)
+    tallest = min(map(float, shop.css("rect.sent::attr(y)").getall()))
+    assert top * (100 - tallest) / 100 == pytest.approx(2, abs=0.01)
