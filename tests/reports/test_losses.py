@@ -157,7 +157,8 @@ def test_a_job_is_unfinished_until_its_queue_is_empty(site, caplog):
 
 def test_requests_are_told_apart_by_the_crawls_fingerprint(site):
     api = site("", {"*": [Reply(403)] * 3 + ["ok"]})
-    crawl([scrapy.Request(api.url(), method="POST", body=str(n)) for n in range(4)], **ONE)
+    posts = [scrapy.Request(api.url(), method="POST", body=str(n)) for n in range(4)]
+    crawl(posts, attributes={"failed": lambda failure: None}, **ONE)
     (row,) = as_json()["origins"]
     assert (row["urls"], row["blocked"], report().returncode) == (4, 3, 4)
 
@@ -214,7 +215,7 @@ def test_spidermon_notices_what_it_would_in_scrapy(site, tmp_path, addons, path,
     settings = {"ADDONS": addons, "RETRY_TIMES": 0} | (
         {"RFC9309_UNREACHABLE_WAIT": 0} if addons else {}
     )
-    log = run_spider("shop", settings, urls=" ".join(urls)).log
+    log = run_spider("shop", settings=settings, urls=" ".join(urls)).log
     monitors = ("Error Count Monitor", "Finish Reason Monitor")
     assert (
         "2 monitors in" in log and {name for name in monitors if f"FAIL: {name}" in log} == failed

@@ -59,7 +59,9 @@ def every_record(text="text"):
     log.write("tdmrep", origin=SHOP, status=200).write("quota", origin=SHOP, seconds=1, limit=9)
     log.write("pause", origin=SHOP, seconds=1, cause=text, scope=text)
     log.write("queued", origin=SHOP, requests=1, cause=text, seconds=1)
-    return log.close(text, pages=0, lockout=text).path
+    log.write("waiting", origin=SHOP, requests=2, cause=text, outcome="given-up")
+    log.write("send", "/d", rate=2).write("response", "/d", status=500, latency=2, fingerprint=text)
+    return log.close(text, pages=0, lockout=text, queued=3).path
 
 
 def outputs(summary):

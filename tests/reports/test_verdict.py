@@ -118,7 +118,7 @@ def test_refused_requests_that_a_job_keeps_are_not_lost():
     for form in FORMATS:
         done = report("--format", form)
         assert done.returncode == 0 and "unfinished" in done.stdout.lower()
-        assert "passed" not in done.stdout.rpartition("</style>")[2].lower()
+        assert not re.search(r"\bpassed", done.stdout.rpartition("</style>")[2], re.I)
 
 
 def test_the_last_worker_has_the_last_word_on_a_shared_queue():
@@ -152,7 +152,8 @@ def test_an_older_log_shows_an_origin_that_was_down_throughout():
 
 
 def test_the_page_shows_losses_causes_and_limits():
-    log = Log().get(f"{OTHER}/")
+    log = Log().write("fetch", origin=OTHER, result="unreachable").wait(1)
+    log.write("fetch", origin=OTHER, result="no_rules").get(f"{OTHER}/")
     for number, rate in enumerate([2] * 20 + [0.5] * 10):
         log.decide(f"/{number}").write("send", f"/{number}", gap=0.5, clock="*", rate=rate)
         log.write("response", f"/{number}", status=500 if number < 3 else 200).wait(1 / rate)
@@ -163,6 +164,7 @@ def test_the_page_shows_losses_causes_and_limits():
     assert "paused for 5 s (answered 429); 0.5 s between requests; held to 0.5 requests a" in why
     shop, other = page.css("figure")
     assert shop.css("rect.error") and not other.css("rect.error, path")
+    assert len(other.css("rect.outage")) == 1 and not shop.css("rect.outage")
     top = float(shop.css(".rates span::text").get())
     heights = re.findall(r"[ V]([\d.]+)", shop.css("path::attr(d)").get())
     assert [top * (100 - float(y)) / 100 for y in heights] == pytest.approx([2, 0.5], abs=0.01)

@@ -77,8 +77,8 @@ class Origin:
         elif kind == "fetch":
             outcome = record.get("status") or record.get("cause") or "?"
             self.robots = intern(f"{outcome} ({record['result'].replace('_', ' ')})")
-            if record["result"] == "unreachable":
-                self._keep("last", Counter)["outages"] += 1
+            if (down := record["result"] == "unreachable") or self.kept("outages"):
+                self._keep("outages", _times).extend((time, down))
 
     def take_events(self) -> array[int]:
         """Hand over the events, once all records are in."""
@@ -136,6 +136,11 @@ class Origin:
         """Return each time at which the limit changed, with its requests a second, or 0."""
         return sorted(zip(self.kept("limits")[::2], self.kept("limits")[1::2], strict=True))
 
+    def outages(self) -> list[tuple[float, float]]:
+        """Return from when until when each failed fetch of robots.txt was the latest."""
+        fetches = sorted(zip(self.kept("outages")[::2], self.kept("outages")[1::2], strict=True))
+        return [(start, end) for (start, down), (end, _) in pairwise([*fetches, (inf, 0)]) if down]
+
     def badness(self) -> tuple[int, ...]:
         left = sum(each["requests"] for each in self.queued() + self.waiting())
         forbidden = self.disallowed + self.reserved + len(self.kept("starts"))
@@ -190,7 +195,7 @@ class Origin:
             "failed": self.failed,
             "waiting": self.waiting(),
             "lowest_rate": min(filter(None, self.kept("limits")[1::2]), default=None),
-            "outages": last.get("outages", 0),
+            "outages": int(sum(self.kept("outages")[1::2])),
             "slow_responses": len(latencies := self.kept("latencies")),
             "slow_seconds": round(sum(latencies), 3),
         }

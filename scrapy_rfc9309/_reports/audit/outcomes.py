@@ -104,6 +104,8 @@ def kinds(states: Counter[int]) -> Counter[str]:
                 counts[name] += count
         if state & PAGE and state & _END in (End.UNANSWERED, End.IN_FLIGHT):
             counts["lost"] += count
+        elif state & PAGE and state & _END == End.SERVER_ERROR:
+            counts["server errors"] += count
         elif not state & PAGE and state & _END == End.GIVEN_UP:
             counts["subresources given up"] += count
     return counts

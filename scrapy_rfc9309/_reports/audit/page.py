@@ -21,7 +21,7 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
 :root { color-scheme: light dark; --sent: #2f74c0; --blocked: #d1402f; --error: #9b4fd0;
-  --stopped: #8d8d8d; --paused: #e8b53c66; --limit: currentColor }
+  --stopped: #8d8d8d; --paused: #e8b53c66; --outage: #d1402f30; --limit: currentColor }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem;
   overflow-wrap: anywhere }
 h1 { font-size: 1.6rem } h1 small { font-size: 1.1rem; font-weight: 400 }
@@ -51,6 +51,7 @@ svg { display: block; width: 100%; height: 5.5rem;
   background: linear-gradient(#8884 0 0) center / 100% 1px no-repeat #8881 }
 .sent { fill: var(--sent) } .blocked { fill: var(--blocked) } .error { fill: var(--error) }
 .stopped { fill: var(--stopped) } .paused { fill: var(--paused) }
+.outage { fill: var(--outage) }
 .limit { fill: none; stroke: var(--limit); stroke-width: 2; vector-effect: non-scaling-stroke }
 .axis { position: relative; height: 1.3rem }
 .axis span { position: absolute; border-left: 1px solid; padding-left: .2rem; white-space: nowrap }

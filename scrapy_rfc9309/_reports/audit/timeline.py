@@ -18,8 +18,9 @@ LEGEND = {
     "blocked": "blocked by the site",
     "error": "server error",
     "paused": "paused",
+    "outage": "robots.txt down",
     "limit": "limit in force",
-    "stopped": "forbidden or given up, never sent",
+    "stopped": "forbidden or given up",
 }
 
 
@@ -50,9 +51,10 @@ class Timeline:
         highest = max(peak, min(rates, default=0), min(max(rates, default=0), 3 * peak))
         top = _round_up(1.05 * highest or 1)
         shapes = []
-        for begin, end in origin.pauses()[:_MOST_PAUSES]:
-            left = self._x(begin)
-            shapes.append(_rect("paused", left, max(self._x(end) - left, 2), _HEIGHT, 0))
+        for kind, periods in (("outage", origin.outages()), ("paused", origin.pauses())):
+            for begin, end in periods[:_MOST_PAUSES]:
+                left = self._x(begin)
+                shapes.append(_rect(kind, left, max(self._x(end) - left, 2), _HEIGHT, 0))
         width = _WIDTH * seconds / self._span
         for bar in totals:
             base = 0.0

@@ -107,6 +107,8 @@ def totals(summary: Summary) -> str:
     for name, words in _PROBLEMS.items():
         if count := summary.urls[name.replace("_", "-")]:
             parts.append(f"{count:,} {words}")
+    if count := summary.urls["server errors"]:
+        parts.append(f"{count:,} ended in a server error")
     return ", ".join(parts)
 
 
