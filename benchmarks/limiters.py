@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import random
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +12,8 @@ from itertools import count
 from math import inf
 
 from scrapy_rfc9309._throttle.answers import read_answer
-from scrapy_rfc9309._throttle.pace import Pace, Sent
+from scrapy_rfc9309._throttle.pace import Pace, Try
+from scrapy_rfc9309._throttle.quota import Balance
 
 LATENCY = 0.1
 Limit = Callable[[float], float]  # the time -> requests a second
@@ -95,6 +96,7 @@ class Crawl:
     max_refusals: int = 10
     seed: int = 0
     pace: Pace = field(default_factory=Pace)
+    balances: defaultdict[str, Balance] = field(default_factory=lambda: defaultdict(Balance))
     #: The time, page and status of each request, as the server saw it.
     hits: list[tuple[float, int, int]] = field(default_factory=list)
     served: list[int] = field(default_factory=list)
@@ -127,12 +129,14 @@ class Crawl:
             nonlocal flying
             flying -= 1
             rank, page, refusals, retries = request
-            sent, said = Sent(sent_at, refusals, retries > 0), read_answer(status, headers, now)
+            sent, said = Try(sent_at, refusals, retries > 0), read_answer(status, headers, now)
+            for quota in said.quotas:
+                self.balances[quota.policy].update(now, sent_at, quota, said.refusal, False)
             outcome = pace.answered(now, sent, said, self.max_pause)
             if outcome.wait > self.max_pause:
                 self.lost.append(page)
-            elif outcome.refused and refusals < self.max_refusals:
-                again = (rank + outcome.requeue, page, refusals + 1, retries)
+            elif outcome.retry and refusals < self.max_refusals:
+                again = (rank + outcome.to_back, page, refusals + 1, retries)
                 later(now + outcome.wait, lambda _: heapq.heappush(queue, again))
             elif status >= 500 and retries < 2:
                 heapq.heappush(queue, (rank + 1, page, refusals, retries + 1))
@@ -143,12 +147,16 @@ class Crawl:
             if fresh < self.pages and (not queue or queue[0][0]):
                 heapq.heappush(queue, (0, fresh, 0, 0))
                 fresh += 1
-            if queue and pace.too_long(now, self.max_pause):
+            if queue and pace.backoff.until > now and pace.backoff.length > self.max_pause:
                 self.lost.append(heapq.heappop(queue)[1])
                 continue
-            ready = max(now, pace.ready_at()) if queue and flying < self.concurrency else inf
-            if flying and pace.quotas and flying >= pace.quotas.allowance(now):
-                ready = inf
+            used = [each.resets_at for each in self.balances.values() if each.is_used(now)]
+            room = min([self.concurrency, *(each.allowance() for each in self.balances.values())])
+            ready = (
+                max(now, pace.backoff.until, pace.next_at, *used)
+                if queue and flying < room
+                else inf
+            )
             if events and events[0][0] <= ready:
                 at, _, action = heapq.heappop(events)
                 action(now := max(now, at))

@@ -50,6 +50,7 @@ class Config:
     obey: bool
     agent: Agent | None
     parser: Any  # the project's ROBOTSTXT_PARSER, not yet imported
+    default_headers: dict[str, Any]
     retry_enabled: bool
     retries: int
     retry_statuses: frozenset[int]
@@ -87,6 +88,7 @@ def read_config(settings: BaseSettings) -> Config:
         obey=_flag(settings, "ROBOTSTXT_OBEY") or not enforcing,
         agent=read_agent(agent, "ROBOTSTXT_USER_AGENT", or_header=True) if agent else None,
         parser=settings["ROBOTSTXT_PARSER"] if own_parser else None,
+        default_headers=settings.getdict("DEFAULT_REQUEST_HEADERS"),
         retry_enabled=retry_enabled,
         retries=max(settings.getint("RETRY_TIMES"), 0) if retry_enabled and enforcing else 0,
         retry_statuses=frozenset(map(int, settings.getlist("RETRY_HTTP_CODES"))),

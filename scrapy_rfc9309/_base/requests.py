@@ -52,6 +52,10 @@ class OutgoingRequest(NamedTuple):
     before_middlewares: bool = False
     #: They have seen it, and let it go.
     passed_middlewares: bool = False
+    #: A middleware may yet give it a key, so limits that go by keys must wait for the last check.
+    may_get_key: bool = False
+    #: `not_before` comes from `robots_delay`, and not from the site.
+    own_delay: bool = False
 
 
 def checked_origin(url: str) -> str | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 from enum import Enum, auto
 from heapq import heappop, heappush
-from itertools import count
 from math import inf
 from typing import NamedTuple
 
@@ -17,17 +16,47 @@ class Reason(Enum):
     FETCH = auto()  # robots.txt is on its way
     OUTAGE = auto()  # robots.txt is unreachable
     PAUSE = auto()
-    TURN = auto()  # a Crawl-delay, a learned rate, or another request that is ahead
-    OWN = auto()  # a delay of this one request, which says nothing of its origin
+    TURN = auto()  # a Crawl-delay or a rate
+    BUSY = auto()  # other requests are ahead, or in flight
+    OWN = auto()
 
 
 class Wait(NamedTuple):
-    """Ends at `until` or at the event, whichever comes first."""
+    """Why a request cannot go yet. Ask again at `until` or at the event, whichever comes first."""
 
     reason: Reason
+    #: Completes "the origin ...", but for a wait for robots.txt.
     cause: str
     until: float = inf
     event: Event | None = None
+    #: Names the limit, if it holds back only some of an origin's requests.
+    key: str = ""
+    #: The wait is longer than this run accepts.
+    too_long: bool = False
+    #: The project or an operator asked for the wait, so it never costs a page.
+    own: bool = False
+
+    @property
+    def known_end(self) -> bool:
+        return self.until < inf and self.reason not in (Reason.FETCH, Reason.BUSY)
+
+
+class Changes:
+    """Gives waiters an event that is set at the next change."""
+
+    __slots__ = ("_event",)
+
+    def __init__(self) -> None:
+        self._event: Event | None = None
+
+    def next(self) -> Event:
+        self._event = self._event or Event()
+        return self._event
+
+    def announce(self) -> None:
+        if event := self._event:
+            self._event = None
+            event.set()
 
 
 class Requeue(Exception):
@@ -88,15 +117,18 @@ class WaitQueues:
 
     def __init__(self) -> None:
         self._queues: dict[Hashable, list[Ticket]] = {}
-        self._serials = count()
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._queues
 
-    def join(self, key: Hashable, priority: int) -> Ticket:
-        ticket = Ticket(key, (-priority, next(self._serials)))
+    def join(self, key: Hashable, order: tuple[int, int]) -> Ticket:
+        """A lower `order` goes first."""
+        ticket = Ticket(key, order)
         heappush(self._queues.setdefault(key, []), ticket)
         return ticket
+
+    def has_earlier(self, key: Hashable, order: tuple[int, int]) -> bool:
+        return key in self._queues and self._queues[key][0].order < order
 
     def is_first(self, ticket: Ticket) -> bool:
         """Also clears the ticket's event, which is set when it is worth asking again."""

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from scrapy import Request
 
-from .._admission import Outcome, Permit, Verdict
+from .._admission import Handling, Permit, Verdict
 from .._robots.agents import Agent
 
 
@@ -43,4 +43,4 @@ class Download(Protocol):
 
     def sent(self, permit: Permit) -> None: ...
 
-    def answered(self, status: int, outcome: Outcome) -> None: ...
+    def answered(self, status: int, outcome: Handling) -> None: ...

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from scrapy import Request
 from scrapy.http import Headers
 
-from .._admission import Admission, Outcome, Permit
+from .._admission import Admission, Handling, Permit
 from .._base import requests
 from .._base.bounds import Bounds
 from .._base.lifecycle import Lifecycle
@@ -112,7 +112,7 @@ class Guard:
                 visits[0].navigation_stopped(error)
             raise
 
-    async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Outcome:
+    async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Handling:
         """The outcome's `wait` is what the target of a redirect must wait."""
         if admitted.navigation:
             admitted.visit.navigation_answered(status, headers)
@@ -166,11 +166,11 @@ class Guard:
             not_before,
         )
 
-    async def _answered(self, admitted: Admitted, status: int, headers: Headers) -> Outcome:
+    async def _answered(self, admitted: Admitted, status: int, headers: Headers) -> Handling:
         outcome = self.admission.observe(admitted.permit, status, headers)
         if (download := admitted.download) and download is admitted.visit.download:
             download.answered(status, outcome)
-            if outcome.refused and download.goes_again:
+            if outcome.retry and download.goes_again:
                 admitted.visit.error = Refused()
         return outcome
 

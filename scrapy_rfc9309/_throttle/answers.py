@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .quota_headers import Quota, read_quotas
+from .blocks import BLOCK_STATUSES
+from .quota_headers import Quota, is_cached, read_quotas
 from .retry_after import retry_after
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
-SERVER_ERRORS = frozenset({500, 502, 503, 504})
-#: With any other status, only quota headers can matter.
-TELLING_STATUSES = REDIRECTS | SERVER_ERRORS | {403, 429}
+# Cloudflare answers 520 to 527 and 530 for a site that fails behind it.
+SERVER_ERRORS = frozenset({500, 502, 503, 504, *range(520, 528), 530})
+_MAY_ASK_TO_WAIT = frozenset({408, *range(500, 600)})
+#: With any other status, only headers for a quota or a challenge can matter.
+TELLING_STATUSES = REDIRECTS | BLOCK_STATUSES | _MAY_ASK_TO_WAIT
+
 _ROUNDING = 2.0  # by which a Retry-After and a reset may differ and still mean the same moment
-_CHEAP_TO_HONOUR = 10.0  # seconds of a 503's Retry-After, if it may be only an echo
+_CHEAP_TO_HONOUR = 10.0  # seconds of an error's Retry-After, if it may be only an echo
 
 
 class Answer(NamedTuple):
@@ -24,6 +28,13 @@ class Answer(NamedTuple):
     quotas: Sequence[Quota] = ()
     #: What the site did, to follow "the origin".
     cause: str = ""
+    #: The part of `wait` that Retry-After asked for.
+    asked: float = 0.0
+    #: A server error, or a block, that is no refusal.
+    failure: bool = False
+    block: bool = False
+    #: A cache on the way has answered, so the lack of quotas means nothing.
+    cached: bool = False
 
     @property
     def quota_used(self) -> Quota | None:
@@ -35,30 +46,40 @@ SERVED = Answer(200)
 
 
 def read_answer(
-    status: int, headers: Mapping[str, str], now: float, quota_headers: bool = True
+    status: int,
+    headers: Mapping[str, str],
+    now: float,
+    quota_headers: bool = True,
+    challenge: bool = False,
 ) -> Answer:
     """`headers` has lower-case names, and `now` is a Unix time."""
-    quotas = read_quotas(headers, now)
-    used = [quota.reset for quota in quotas if not quota.remaining]
-    asked = retry_after([headers.get("retry-after", "")], headers.get("date"), now)
+    quotas, cached = read_quotas(headers, now, refused=status == 429), is_cached(headers)
+    asked = retry_after([headers.get("retry-after", "")], headers.get("date"), now) or 0
     # Some limiters put the end of their window on every response, as a Retry-After.
-    routine = bool(quotas) and not used
+    routine = bool(quotas) and (cached or all(each.remaining for each in quotas))
     # GitHub's secondary limits leave the quota alone, so on an error only an echo of it is routine.
-    echo = routine and any(abs(each.reset - (asked or 0)) <= _ROUNDING for each in quotas)
-    if not quota_headers:
-        quotas, used = [], []
+    echo = routine and any(abs(each.reset - asked) <= _ROUNDING for each in quotas)
+    if cached or not quota_headers:
+        quotas = []
+    used = [each.reset for each in quotas if not each.remaining]
     reset = max(used, default=0.0)
-    if status == 403:
+    if challenge and not asked:
+        refusal = False
+    elif status == 403:
         refusal = bool(used) or bool(asked and not echo)
-    else:
+    elif status in _MAY_ASK_TO_WAIT:
         meant = asked and (not echo or asked <= _CHEAP_TO_HONOUR)
-        refusal = status == 429 or (status == 503 and bool(reset or meant))
+        refusal = bool(meant or (status == 503 and reset))
+    else:
+        refusal = status == 429
     # The draft lets Retry-After win.
     if asked and used and (not reset or abs(asked - reset) > _ROUNDING):
-        quotas = [each if each.remaining else each._replace(reset=asked) for each in quotas]
+        quotas = [q if q.remaining else q._replace(reset=asked, written="") for q in quotas]
         reset = asked
-    if not refusal:
-        waits = status in REDIRECTS and not routine
-        return Answer(status, False, (asked or 0) if waits else 0, quotas)
-    detail = " with Retry-After" if asked else " with its quota used" if used else ""
-    return Answer(status, True, max(asked or 0, reset), quotas, f"answered {status}{detail}")
+    if refusal:
+        detail = " with Retry-After" if asked else " with its quota used" if used else ""
+        return Answer(status, True, max(asked, reset), quotas, f"answered {status}{detail}", asked)
+    failure = status in SERVER_ERRORS and not challenge
+    block = challenge or (status in BLOCK_STATUSES and not failure)
+    wait = asked if status in REDIRECTS and not routine else 0
+    return Answer(status, False, wait, quotas, failure=failure, block=block, cached=cached)

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
 
-# 402 is for pay-per-crawl, 406 and 418 are firewalls' answers, and 999 is LinkedIn's.
-_STATUSES = frozenset({401, 402, 403, 406, 407, 418, 429, 451, 503, 511, 999})
-# Cloudflare and AWS mark their challenge pages, which may come with a 202 or a 405.
-_CHALLENGE_HEADERS = (b"Cf-Mitigated", b"X-Amzn-Waf-Action")
+# 402 is for pay-per-crawl, 406 and 418 are firewalls' answers, 430 is Shopify's and 999 LinkedIn's.
+BLOCK_STATUSES = frozenset({401, 402, 403, 406, 407, 418, 429, 430, 451, 503, 511, 999})
+#: How Cloudflare, SiteGround, AWS and Vercel mark a challenge, whose status may be anything.
+CHALLENGE_HEADERS = frozenset(
+    {b"Cf-Mitigated", b"Sg-Captcha", b"X-Amzn-Waf-Action", b"X-Vercel-Mitigated"}
+)
 
 
-def is_block(status: int, headers: Container[bytes]) -> bool:
-    if status == 200:
+def is_challenge(headers: Mapping[bytes, Sequence[bytes]]) -> bool:
+    """Whether a firewall has answered in the site's place, with a test for a browser."""
+    if CHALLENGE_HEADERS.isdisjoint(headers):
         return False
-    return status in _STATUSES or any(name in headers for name in _CHALLENGE_HEADERS)
+    values = (b" ".join(values) for name, values in headers.items() if name in CHALLENGE_HEADERS)
+    return any(word in value.lower() for value in values for word in (b"challenge", b"captcha"))
+
+
+def is_block(status: int, headers: Mapping[bytes, Sequence[bytes]]) -> bool:
+    return status in BLOCK_STATUSES or is_challenge(headers)

@@ -1,95 +1,118 @@
-"""How much of a scope's announced quotas is left.
+"""How much of one announced quota is left, and how far to believe that.
 
-A response states what remained when the server counted its request. Requests in flight may have
-been counted since, so they are subtracted. Responses overtake each other, so of two that were in
-flight together the lower figure holds. A reset promises no refill: after it one request goes, and
-its response says how many may follow.
+A response states what remained when the server counted its request. Responses overtake each other,
+so of two that were in flight together the lower figure holds. A reset promises no refill: after it
+one request goes, and its response says how many may follow.
+
+"Nothing remains" on a page that was served is an inference. It is waited out if that is cheap.
+Otherwise one request checks it: a refusal confirms the quota for good, and a page puts it in doubt.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from enum import Enum
 from math import inf
 
 from .quota_headers import Quota
+from .retry_after import number
 
-_MOST_POLICIES = 16
 _ROUNDING = 1.0  # resets are mostly whole seconds
+_LONGEST_UNCHECKED = 62.0  # a window of a minute, rounded up at both ends
+_UNITS_PER_SECOND = (1e3, 1e6, 1e9)
 
 
-@dataclass(slots=True)
-class _Window:
-    remaining: int
-    resets_at: float
-    read_at: float
-    stated: Quota
-    #: The earliest of the times that this window's responses gave for the same reset.
-    earliest: float
-    #: Whether they were seen to name one moment, and not just to repeat a number of seconds.
-    fixed: bool = False
+class Trust(Enum):
+    UNCHECKED = b""
+    CONFIRMED = b"confirmed"
+    DOUBTED = b"doubted"
 
 
-class Quotas:
-    __slots__ = ("_margin", "_reset_at", "_windows")
-
+class Balance:
     def __init__(self) -> None:
-        self._windows: dict[str, _Window] = {}
-        self._reset_at = -inf  # of the last quota that was used up
+        #: None once the site has stopped announcing the quota.
+        self.remaining: int | None = 1
+        self.resets_at = -inf
+        self.trust = Trust.UNCHECKED
+        #: How many of a reset's units make a second.
+        self.units = 1.0
+        #: The whole wait for `resets_at`, counted from when nothing remained.
+        self.length = 0.0
+        self._stated: Quota | None = None
+        self._sent_at = self._read_at = -inf  # of the response that stated it
+        self._earliest = -inf  # of the times that this window's responses gave for the same reset
+        self._fixed = False  # they name one moment, and do not just repeat a number of seconds
         self._margin = 0.0  # for a server that rounds its resets down
+        self._waited = 0.0  # for earlier resets, after which nothing remained either
 
-    def __bool__(self) -> bool:
-        return bool(self._windows)
+    def is_used(self, now: float) -> bool:
+        return self.remaining == 0 and self.resets_at > now and self.trust is not Trust.DOUBTED
 
-    def allowances(self, now: float) -> dict[str, int]:
-        """Return how many requests each policy lets be in flight."""
-        return {
-            policy: each.remaining if each.resets_at > now else max(each.remaining, 1)
-            for policy, each in self._windows.items()
-        }
+    def is_costly(self, max_pause: float) -> bool:
+        """Whether the wait for a used quota is too long to take on an inference."""
+        return self.length > max_pause or self._waited + self.length > _LONGEST_UNCHECKED
 
-    def allowance(self, now: float) -> int:
-        return min(self.allowances(now).values())
+    def allowance(self) -> float:
+        """Return how many requests may be in flight. With nothing left, one goes to find out."""
+        if self.remaining is None or (not self.remaining and self.trust is Trust.DOUBTED):
+            return inf
+        return max(self.remaining, 1)
 
-    def stated(self, now: float) -> list[tuple[str, int, float]]:
-        """Return the policies last read at `now`, with what remains and for how many seconds."""
-        return [
-            (policy, each.remaining, each.resets_at - now)
-            for policy, each in self._windows.items()
-            if each.read_at == now < each.resets_at
-        ]
-
-    def expect(self, now: float, policy: str) -> None:
-        """Another worker has met this policy, so one request goes first to learn what remains."""
-        self._windows.setdefault(policy, _Window(1, -inf, now, Quota(policy, 1, 0), -inf))
-
-    def update(self, now: float, sent_at: float, quotas: Sequence[Quota], refused: bool) -> float:
-        """Take in a response. Return the seconds to wait if it says that a quota is used."""
-        if refused and 0 <= sent_at - self._reset_at < _ROUNDING:
+    def update(self, now: float, sent_at: float, quota: Quota, refused: bool, check: bool) -> None:
+        """Take in what a response states. `check` is whether it left although nothing remained."""
+        known = self._stated if self.resets_at > sent_at else None
+        refused = refused and not quota.remaining
+        if known and known.remaining < quota.remaining and sent_at < self._read_at:
+            return
+        if self._stated:
+            self._learn_units(now, sent_at, self._stated, quota)
+        if self.remaining == 0 and refused and 0 <= sent_at - self.resets_at < _ROUNDING:
             self._margin = _ROUNDING
-        # A request sent after a reset would have brought news of a policy that still applied.
-        windows = {name: each for name, each in self._windows.items() if each.resets_at > sent_at}
-        wait = 0.0
-        for quota in quotas:
-            known = windows.get(quota.policy)
-            if known and known.remaining < quota.remaining and sent_at < known.read_at:
-                continue
-            window = windows[quota.policy] = self._window(now, quota, known, refused)
-            if not quota.remaining and window.resets_at - now > wait:
-                wait, self._reset_at = window.resets_at - now, window.resets_at
-        if len(windows) > _MOST_POLICIES:
-            by_remaining = sorted(windows.items(), key=lambda item: item[1].remaining)
-            windows = dict(by_remaining[:_MOST_POLICIES])
-        self._windows = windows
-        return wait
+        if refused:
+            self.trust = Trust.CONFIRMED
+        elif check and not quota.remaining:
+            self.trust = Trust.DOUBTED
+        if quota.remaining or quota.limit == 1:
+            self._waited = 0
+        elif self.remaining == 0 and self.resets_at <= sent_at:
+            self._waited += self.length
 
-    def _window(self, now: float, quota: Quota, known: _Window | None, refused: bool) -> _Window:
-        at = now + quota.reset + (self._margin if quota.reset and not refused else 0)
-        if refused or not known or abs(at - known.earliest) >= _ROUNDING:
-            return _Window(quota.remaining, at, now, quota, at)
-        # Each response rounds the same moment up, so the earliest is the nearest to it.
-        earliest = min(at, known.earliest)
-        same_moment = quota.written == known.stated.written and len(quota.written) >= 10
-        fixed = known.fixed or same_moment or quota.reset < known.stated.reset
-        resets_at = earliest if fixed and earliest > now else at
-        return _Window(quota.remaining, resets_at, now, quota, earliest, fixed)
+        written = number(quota.written) if self.units > 1 else None
+        reset = quota.reset if written is None else written / self.units
+        at = now + reset + (self._margin if reset and not refused else 0)
+        if refused or not known or abs(at - self._earliest) >= _ROUNDING:
+            self._earliest, self._fixed = at, False
+        else:
+            # Each response rounds the same moment up, so the earliest is the nearest to it.
+            self._earliest = min(at, self._earliest)
+            same_moment = quota.written == known.written and len(quota.written) >= 10
+            self._fixed |= same_moment or quota.reset < known.reset
+        self.resets_at = self._earliest if self._fixed and self._earliest > now else at
+        self.remaining, self.length = quota.remaining, self.resets_at - now
+        self._stated, self._sent_at, self._read_at = quota, sent_at, now
+
+    def not_stated(self, sent_at: float, check: bool) -> None:
+        """A request that was served after the reset would have brought news of the quota."""
+        if check or sent_at >= self.resets_at:
+            self.remaining = self._stated = None
+
+    def used_elsewhere(self, now: float, seconds: float) -> None:
+        """Another worker, or an earlier run, has found that nothing remains."""
+        if (
+            self.remaining != 0
+            or self.resets_at <= now
+            or now + seconds > self.resets_at + _ROUNDING
+        ):
+            self.remaining, self.resets_at, self.length = 0, now + seconds, seconds
+
+    def _learn_units(self, now: float, sent_at: float, earlier: Quota, quota: Quota) -> None:
+        """A reset in milliseconds falls a thousand times faster than the clock."""
+        before, after = number(earlier.written), number(quota.written)
+        if before is None or after is None or quota.remaining > earlier.remaining:
+            return
+        # The server wrote the two figures between these many seconds apart.
+        least, most, fall = max(sent_at - self._read_at, 0), now - self._sent_at, before - after
+        if fall > most + 2 * _ROUNDING:
+            fitting = (u for u in _UNITS_PER_SECOND if u * least / 2 <= fall <= u * most * 1.5 + 1)
+            self.units = next((u for u in fitting if before / u >= 0.05), self.units)
+        elif least > 0.01 and fall >= 0 and after:
+            self.units = 1

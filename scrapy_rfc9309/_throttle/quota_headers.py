@@ -1,10 +1,11 @@
 """The quotas that a response announces.
 
-Reads draft-ietf-httpapi-ratelimit-headers-10, its older forms, and the X- headers before it.
+Reads draft-ietf-httpapi-ratelimit-headers up to -12, and the X- headers before it.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -19,7 +20,17 @@ _PREFIXES = ("ratelimit-", "x-ratelimit-", "x-rate-limit-")
 QUOTA_HEADERS = ("ratelimit", *(f"{prefix}remaining" for prefix in _PREFIXES))
 _LONGEST_HEADER = 4096
 _MOST_REQUESTS = 10**9
-_Fields = tuple[str, str, str, str]  # name, limit, remaining, reset
+_CACHE_STATUSES = ("x-cache", "x-cache-status", "cf-cache-status", "x-proxy-cache", "cache-status")
+_IS_HIT = re.compile(r"(?<![a-z])(hit|stale|updating)\b", re.IGNORECASE).search
+_WINDOW = re.compile(r";\s*w(?:indow)?\s*=\s*(\d+)").search
+
+
+class _Fields(NamedTuple):
+    name: str
+    limit: str
+    remaining: str
+    reset: str
+    named: bool = False
 
 
 class Quota(NamedTuple):
@@ -31,21 +42,30 @@ class Quota(NamedTuple):
     #: The reset as it was written.
     written: str = ""
     limit: int | None = None
+    #: The site calls it by a name, so it may have others for other routes.
+    named: bool = False
 
 
-def read_quotas(headers: Mapping[str, str], now: float) -> list[Quota]:
-    """`headers` has lower-case names. What is malformed, or came from a cache, is left out."""
-    if number(headers.get("age", "").strip()):
-        return []
-    date = headers.get("date")
-    quotas = []
-    for name, limit, remaining, written in (*_structured(headers), *_trios(headers)):
-        count = _count(remaining)
+def read_quotas(headers: Mapping[str, str], now: float, refused: bool = False) -> list[Quota]:
+    """`headers` has lower-case names. What is malformed, or has no limit above 0, is left out."""
+    date, quotas = headers.get("date"), []
+    for name, limit, remaining, written, named in (
+        *_structured(headers),
+        *_trios(headers, refused),
+    ):
+        count, most = _count(remaining), _count(limit)
         reset = seconds_until(written, date, now) if written else 0
-        if count is not None and reset is not None:
-            policy = f"{crc32(f'{name} {limit}'.encode(errors='replace')):08x}"
-            quotas.append(Quota(policy, count, reset, written, _count(limit)))
+        if count is not None and reset is not None and most != 0 and not limit.startswith("-"):
+            identity = f"named {name}" if named else f"{name} {limit}"
+            policy = f"{crc32(identity.encode(errors='replace')):08x}"
+            quotas.append(Quota(policy, count, reset, written, most, named))
     return quotas
+
+
+def is_cached(headers: Mapping[str, str]) -> bool:
+    """Whether a cache has replayed the headers that another client got. nginx sends no Age."""
+    statuses = (headers.get(name, "") for name in _CACHE_STATUSES)
+    return bool(number(headers.get("age", "").strip())) or any(map(_IS_HIT, statuses))
 
 
 def _count(text: str) -> int | None:
@@ -62,28 +82,36 @@ def _structured(headers: Mapping[str, str]) -> Iterator[_Fields]:
         described = {str(name): parameters for name, parameters in policies}
         for name, parameters in items:
             policy = described.get(str(name), {})
-            if policy.get("qu") != "concurrent-requests":
-                reset = parameters.get("t", policy.get("w"))
-                yield str(name), _text(policy.get("q")), _text(parameters.get("r")), _text(reset)
+            if policy.get("qu", "requests") in ("request", "requests"):
+                remaining = parameters.get("r", parameters.get("a"))
+                reset = parameters.get("t", parameters.get("w", policy.get("w")))
+                yield _Fields(
+                    str(name), _text(policy.get("q")), _text(remaining), _text(reset), True
+                )
     elif members := _parse(header, "dictionary"):
         values = {name: _text(value) for name, (value, _) in members.items()}
-        yield "", values.get("limit", ""), values.get("remaining", ""), values.get("reset", "")
+        limit, remaining, reset = (values.get(key, "") for key in ("limit", "remaining", "reset"))
+        yield _Fields("", limit, remaining, reset)
 
 
-def _trios(headers: Mapping[str, str]) -> Iterator[_Fields]:
+def _trios(headers: Mapping[str, str], refused: bool) -> Iterator[_Fields]:
     for prefix in _PREFIXES:
-        if f"{prefix}remaining" not in headers:
+        name = headers.get(f"{prefix}resource") or headers.get(f"{prefix}bucket") or ""
+        if f"{prefix}remaining" not in headers and not (name and refused):
             continue
         limits, counts, resets, afters = (
-            split(headers.get(prefix + name, "")[:_LONGEST_HEADER])
-            for name in ("limit", "remaining", "reset", "reset-after")
+            split(headers.get(prefix + field, "")[:_LONGEST_HEADER])
+            for field in ("limit", "remaining", "reset", "reset-after")
         )
         resets = afters or resets
         # Several policies are several values of each header, in the same order.
-        for index, count in enumerate(counts):
+        for index, count in enumerate(counts or ["0"] * refused):
             limit = limits[index] if index < len(limits) else ""
             reset = resets[min(index, len(resets) - 1)] if resets else ""
-            yield f"{prefix}{index}", limit, count, reset
+            if not reset and (window := _WINDOW(count) or _WINDOW(limit)):  # as Docker Hub has it
+                reset = window[1]
+            limit, count = limit.partition(";")[0].strip(), count.partition(";")[0].strip()
+            yield _Fields(f"{name or prefix}{index}", limit, count, reset, bool(name))
 
 
 def _parse(header: str, kind: str) -> Any:

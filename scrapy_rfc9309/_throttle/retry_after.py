@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 #: About three years. A stored pause that is longer is a Unix time that was read as seconds.
 LONGEST_WAIT = 1e8
-_UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12  # from here on, a number is a moment
+_UNIX_SECONDS = 1e9  # from here on a number is a moment, in seconds or a finer unit
 _LONGEST_VALUE = 100
 _UNITS = {
     name: seconds
@@ -25,6 +25,8 @@ _UNITS = {
 _DIGITS = r"\+?(?:\d+(?:\.\d*)?|\.\d+)"
 _NUMBER = re.compile(_DIGITS, re.ASCII).fullmatch
 _AMOUNT = re.compile(rf"({_DIGITS}) *([a-z]+) *", re.ASCII)
+# JavaScript writes a zone as "GMT+0100 (Central European Standard Time)".
+_OFFSET = re.compile(r"(?:GMT|UTC)([+-]\d\d):?(\d\d).*").sub
 # Repeated headers may arrive joined by commas, and a date has one after its weekday.
 _VALUES = re.compile(
     r"(?: *\"?(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},)?[^,\n]+", re.IGNORECASE
@@ -57,7 +59,7 @@ def seconds_until(value: str, date: str | None, now: float) -> float | None:
         seconds = _with_units(value.lower())
         moment = _timestamp(value) if seconds is None else None
     elif seconds >= _UNIX_SECONDS:
-        moment = seconds / 1000 if seconds >= _UNIX_MILLISECONDS else seconds
+        moment = seconds / next(u for u in (1e9, 1e6, 1e3, 1) if seconds >= _UNIX_SECONDS * u)
     else:
         moment = None
     if moment is not None:
@@ -78,7 +80,7 @@ def _timestamp(text: str) -> float | None:
         if text[:4].isdigit():
             moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
         else:
-            moment = parsedate_to_datetime(text.replace(",", ", "))
+            moment = parsedate_to_datetime(_OFFSET(r"\1\2", text).replace(",", ", "))
         return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
     except (ValueError, TypeError, OverflowError, IndexError):
         return None

@@ -62,9 +62,9 @@ def test_the_memory_store_never_suspends():
         assert await client.look_up(ORIGIN) == StoredFile(leased=True)
         client.publish(PaceUpdate(ORIGIN, 5, CAUSE))
         assert await client.find_paces(ORIGIN) == [PaceUpdate(ORIGIN, 5, CAUSE)]
-        assert [await client.take_turn("clock", 2, ticket) for ticket in (1, 1, 2)] == [0, 0, 2]
-        client.save_quotas("api", [("day", 5, 60)])
-        assert await client.start_request("api", ["day"]) == [None, None]
+        assert await client.take_turn("clock", 2) == 0
+        client.restart_turn("clock", 3)
+        assert await client.take_turn("clock", 2) == 3
         await client.close()
 
     with pytest.raises(StopIteration):
@@ -85,20 +85,16 @@ async def test_one_worker_holds_the_lease_and_the_next_reads_what_it_saved(share
 
 
 @on_loop
-async def test_turns_and_quotas_are_shared(shared_store):
+async def test_turns_are_shared(shared_store):
     async with connect(shared_store) as one, connect(shared_store) as other:
-        assert await one.take_turn("clock", 100, 1) == await one.take_turn("clock", 100, 1) == 0
-        assert await other.take_turn("clock", 100, 1) > 90
-        one.return_turn("clock", 1)
-        one.save_quotas("api", [("day", 2, 100), ("hour", 9, 100)])
-        assert await one.start_request("api", ["unknown"]) == [None, None]
-        assert await other.take_turn("clock", 100, 1) == 0
+        assert await one.take_turn("clock", 100) == await one.take_turn("clock", 100) == 0
+        assert await other.take_turn("clock", 100) > 90
+        one.return_turn("clock")
+        await one.take_turn("another", 1)
+        assert await other.take_turn("clock", 100) == 0
         other.restart_turn("clock", 500)
-        assert await other.start_request("api", ["day", "hour"]) == [1, 2, 9]
-        other.end_request("api", sent=True)
-        assert await other.start_request("api", []) == [1]
-        assert [update.policy for update in await other.find_paces("api")] == ["day"]
-        assert await one.take_turn("clock", 100, 2) > 400
+        await other.take_turn("yet another", 1)
+        assert await one.take_turn("clock", 100) > 400
 
 
 @on_loop

@@ -11,7 +11,7 @@ import pytest
 
 from scrapy_rfc9309._robots.status import RobotsFile
 from scrapy_rfc9309._stores import open_store
-from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb
+from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb, hold
 from scrapy_rfc9309._stores.memory import MemoryStore
 from scrapy_rfc9309._stores.schema import StoredFile, StoreSchema
 
@@ -63,18 +63,17 @@ def test_a_claim_is_exclusive_renewable_and_released_only_by_its_holder(stores):
 def test_a_counter_only_goes_down_and_only_zero_moves_its_expiry(stores):
     one, other = stores
 
-    def lower_and_take(count, seconds):
+    def lower(count, seconds):
         run(one, "LOWER", "quota", b"%d" % count, seconds)
-        value, left = run(other, "TAKE", "quota")
+        value, left = run(other, "READ", "quota")
         return int(value), round(left, -2)
 
-    assert run(one, "TAKE", "quota") is None
-    assert lower_and_take(10**12, 100) == (10**12, 100)
-    assert lower_and_take(10**12, 900) == (10**12 - 1, 100)
-    assert lower_and_take(1, 900) == (1, 100)
-    assert lower_and_take(5, 900) == (0, 100)
-    assert lower_and_take(0, 1) == (0, 100)
-    assert lower_and_take(0, 900) == (0, 900)
+    assert lower(10**12, 100) == (10**12, 100)
+    assert lower(10**12, 900) == (10**12, 100)
+    assert lower(1, 900) == (1, 100)
+    assert lower(5, 900) == (1, 100)
+    assert lower(0, 1) == (0, 100)
+    assert lower(0, 900) == (0, 900)
 
 
 def test_a_full_batch_gives_what_its_commands_give_one_by_one(stores):
@@ -93,16 +92,40 @@ def test_a_full_batch_gives_what_its_commands_give_one_by_one(stores):
         assert results == [reference.run([each])[0] for each in batch]
 
 
-def test_workers_never_overdraw_a_counter(shared_store):
-    def take_all(_):
-        with closing(open_store(shared_store)) as store:
-            return [int(run(store, "TAKE", "quota")[0]) for _ in range(40)]
+def test_units_are_held_renewed_spent_and_given_back(stores):
+    def held(store, holder, units, seconds, capacity=5):
+        others, wait = store.run([hold("window", holder, units, seconds, capacity, 1000)])[0]
+        return int(others), round(wait, -2)
 
-    with closing(open_store(shared_store)) as store:
-        run(store, "LOWER", "quota", b"100", 100)
+    one, other = stores
+    assert held(one, "a", 3, 2000) == held(one, "a", 3, 2000) == (0, 0)
+    assert held(other, "b", 3, 2000) == (3, 0)  # refused, but "a" may yet give its units back
+    held(one, "a", 3, 300)
+    assert held(other, "b", 2, 900) == (3, 0)
+    assert held(other, "c", 3, 2000) == (5, 300) and held(other, "c", 4, 2000) == (5, 900)
+    assert held(one, "d", 9, 2000, capacity=-1) == (5, 0) and held(one, "e", 0, 0, -1) == (14, 0)
+    held(one, "d", 0, 0, -1)
+    assert held(other, "e", 0, 0, -1) == (5, 0)
+
+
+def test_spent_units_take_no_more_room_however_many_there_are():
+    now = 0
+    store = MemoryStore(lambda: now)
+    for now in range(0, 86400, 30):  # noqa: B007
+        store.run([hold("day", "a", 1, 86400, window=86400)])
+    assert store.run([hold("day", "b", 0, 0)])[0][0] == b"2880"
+    assert run(store, "READ", "day")[0].count(b" ") <= 250
+
+
+def test_workers_never_exceed_a_capacity(shared_store):
+    def take_all(worker):
+        with closing(open_store(shared_store)) as store:
+            commands = [hold("places", f"{worker}.{n}", 1, 100, 100) for n in range(40)]
+            return [int(store.run([each])[0][0]) for each in commands]
+
     with ThreadPoolExecutor(4) as pool:
         seen = [count for counts in pool.map(take_all, range(4)) for count in counts]
-    assert sorted(seen) == [0] * 60 + list(range(1, 101))
+    assert sorted(seen) == list(range(100)) + [100] * 60
 
 
 def test_news_arrives_once(shared_store):

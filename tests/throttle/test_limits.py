@@ -68,7 +68,8 @@ def test_quota_headers_can_be_turned_off(site):
 
 def test_an_absurd_reset_is_bounded_by_max_pause(site):
     headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "9" * 400}
-    outcome = crawl(pages(site("", {"*": Reply(headers=headers)}), 3), **ONE_AT_A_TIME)
+    shop = site("", {"*": ["ok", Reply(429, headers=headers)]})
+    outcome = crawl(pages(shop, 3), **ONE_AT_A_TIME)
     assert len(outcome.fetched) == 1 and outcome.error_types() == [OriginPaused] * 2
 
 
@@ -110,7 +111,7 @@ def test_a_worker_that_joins_late_keeps_to_what_remains(site, worker, shared_sto
     shop = site("", {"*": quota(5, 600, delay=0.05)})
     worker(pages(shop, 2), RFC9309_STORE=shared_store).wait()
     late = worker(pages(shop, 10), RFC9309_STORE=shared_store, RFC9309_MAX_PAUSE=60).wait()
-    assert len(late["fetched"]) == 3 and len(shop.pages) == 5
+    assert len(late["fetched"]) == 3 and len(shop.pages) == 5 + 1  # one checks the quota
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from benchmarks.limiters import (
     token_bucket,
 )
 from scrapy_rfc9309._throttle.answers import SERVED, read_answer
-from scrapy_rfc9309._throttle.pace import Pace, Sent
+from scrapy_rfc9309._throttle.pace import Pace, Try
 
 pytestmark = pytest.mark.unit
 
@@ -38,27 +38,27 @@ def test_without_a_useful_retry_after_the_pause_doubles_once_per_episode(wait):
     pace, now, pauses = Pace(), 0, []
     for _ in range(4):
         for _concurrent in range(3):
-            pace.answered(now + 0.1, Sent(now), refusal(wait))
-        pauses.append(round(pace.paused_until - now - 0.1))
-        now = pace.paused_until
+            pace.answered(now + 0.1, Try(now), refusal(wait))
+        pauses.append(round(pace.backoff.until - now - 0.1))
+        now = pace.backoff.until
     assert pauses == [1, 2, 4, 8]
 
 
 def test_a_shorter_retry_after_does_not_shorten_a_pause():
     pace = Pace()
-    pace.answered(1, Sent(0), refusal(60))
-    pace.answered(2, Sent(0), refusal(1))
-    pace.answered(3, Sent(0), SERVED)
-    assert pace.ready_at(paced=False) == 61
+    pace.answered(1, Try(0), refusal(60))
+    pace.answered(2, Try(0), refusal(1))
+    pace.answered(3, Try(0), SERVED)
+    assert pace.backoff.until == 61
 
 
 def test_only_the_present_pause_is_a_reason_to_give_up():
     pace = Pace()
-    pace.answered(0.1, Sent(0), refusal(4))
+    pace.answered(0.1, Try(0), refusal(4))
     pace.postpone(6)
-    assert not pace.too_long(1, max_pause=5) and not pace.too_long(5.5, max_pause=5)
-    pace.answered(6.1, Sent(6), refusal(4))  # nothing was served between the two
-    assert pace.too_long(6.1, max_pause=5) and not pace.too_long(11, max_pause=5)
+    assert pace.backoff.length == 4
+    pace.answered(6.1, Try(6), refusal(4))  # nothing was served between the two
+    assert pace.backoff.length == pytest.approx(8)
 
 
 @pytest.mark.parametrize("between", [0.1, 5])
@@ -66,15 +66,15 @@ def test_another_workers_pauses_do_not_add_up(between):
     pace = Pace()
     pace.pause(0, 4, "answered 429")
     pace.pause(4 + between, 4, "answered 429")
-    assert not pace.too_long(4 + between, max_pause=5)
+    assert pace.backoff.length == 4
 
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_what_left_before_another_workers_cut_does_not_cut_again(status):
     pace = Pace()
     pace.adopt(1, 10, math.inf, 1)
-    pace.answered(1, Sent(0.9), SERVED)
-    pace.answered(1.1, Sent(0.9), read_answer(status, {}, 0))
+    pace.answered(1, Try(0.9), SERVED)
+    pace.answered(1.1, Try(0.9), read_answer(status, {}, 0))
     assert pace.finder.rate == 10
 
 

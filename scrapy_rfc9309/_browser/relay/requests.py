@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 from playwright.async_api import Error
 from scrapy.http import Headers
 
-from ..._admission import Outcome
+from ..._admission import Handling
 from ..._base.requests import REDIRECTS
 from ..expected import Expected, ExpectedRequests
 from ..guard import Guard, Kind
@@ -53,12 +53,12 @@ class RequestRelay(Relay):
         elif expected.kind is Kind.NAVIGATION and not expected.visits[0].committed:
             expected.visits[0].error = Error(expected.failure)
 
-    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Outcome:
+    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Handling:
         outcome = await super()._answered(expected, status, headers)
         if status in REDIRECTS and (location := headers.get("Location")):
             with suppress(ValueError):
                 url = urljoin(expected.url, location.decode(errors="replace"))
                 self.expected.add_hop(expected, url, self._guard.now() + outcome.wait)
-        elif outcome.refused:
+        elif outcome.retry:
             self.expected.revoke(expected.url)
         return outcome

@@ -14,7 +14,7 @@ import h11
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
-from ..._admission import Outcome
+from ..._admission import Handling
 from ..._base.tls import throwaway_certificate
 from ..expected import Expected
 from ..guard import Guard, Kind
@@ -85,7 +85,7 @@ class Relay(ABC):
         assert expected.admitted
         self._guard.failed(expected.admitted, isinstance(error, TimeoutError))
 
-    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Outcome:
+    async def _answered(self, expected: Expected, status: int, headers: Headers) -> Handling:
         assert expected.admitted
         return await self._guard.answered(expected.admitted, status, headers)
 

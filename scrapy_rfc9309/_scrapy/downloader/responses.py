@@ -14,7 +14,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response, TextResponse
 from twisted.python.failure import Failure
 
-from ..._admission import Outcome, Verdict
+from ..._admission import Handling, Verdict
 from ..._base.requests import checked_origin
 from ..._base.waiting import Waiter
 from ..._queues.requeue import REFUSALS, TARGET, set_delay
@@ -86,7 +86,7 @@ class Responses:
         elif not download.hop:
             download.release()
             download.record()
-            download.answered(response.status, Outcome())
+            download.answered(response.status, Handling())
             download.let_others_go()
             blocked = is_block(response.status, response.headers)
             self._events.emit(Answered(verdict.request, response.status, blocked, cached=True))
@@ -167,7 +167,7 @@ class Responses:
         request = download.requeue(download.outcome.wait)
         # Once is bad luck, and the request keeps its place. After that the page itself may be
         # the trouble, so it lets the others go first, as any retry does.
-        if download.refusals > 1 or download.outcome.requeue:
+        if download.refusals > 1 or download.outcome.to_back:
             request.priority += self._retry_priority
         return request
 
