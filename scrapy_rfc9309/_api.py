@@ -10,8 +10,7 @@ from scrapy import Request, Spider
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ._admission import Verdict
-from ._base.waiting import Waiter
+from ._admission import Attempt, Verdict
 from ._robots.reservations import page_directives, response_preferences
 from ._robots.rules.parser import Decision, Rules
 from ._robots.usage import Preference, combine
@@ -66,12 +65,10 @@ async def robots_usage(spider: Spider, target: str | Response) -> dict[str, Pref
     url = response.url if response else str(target)
     if response and response.url == request.url:
         url = request.meta.get("robots_target_url") or url
-    verdict = await ask(spider.crawler, request.replace(url=url, meta=meta))
-    said = (
-        await crawl.admission.preferences(_known(verdict), Waiter(crawl.lifecycle))
-        if verdict
-        else []
-    )
+    said = []
+    if attempt := _attempt(spider.crawler, request.replace(url=url, meta=meta)):
+        _known(await attempt.ask(asking=True))
+        said = await attempt.preferences()
     if response:
         said += response_preferences(response, crawl.identity.agent_of(request))
     return combine(said)
@@ -79,11 +76,14 @@ async def robots_usage(spider: Spider, target: str | Response) -> dict[str, Pref
 
 async def ask(crawler: Crawler, request: Request) -> Verdict | None:
     """Return None for a scheme that has no robots.txt."""
+    attempt = _attempt(crawler, request)
+    return await attempt.ask(asking=True) if attempt else None
+
+
+def _attempt(crawler: Crawler, request: Request) -> Attempt | None:
     crawl = crawl_of(crawler)
-    outgoing = crawl.steps.describe(request)
-    if outgoing is None:
-        return None
-    return await crawl.admission.decide(outgoing, Waiter(crawl.lifecycle), asking=True)
+    outgoing = crawl.downloads.describer.describe(request, before_middlewares=True)
+    return crawl.admission.attempt(outgoing) if outgoing else None
 
 
 def _known(verdict: Verdict) -> Verdict:

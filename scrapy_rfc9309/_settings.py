@@ -35,6 +35,7 @@ _NAMES = [
     "RFC9309_AUDIT_LOG",
     "RFC9309_BROWSER_RELAY",
     "RFC9309_FETCH_META",
+    "RFC9309_LIMITS",
     "RFC9309_MODE",
     "RFC9309_PURPOSE",
     "RFC9309_QUOTA_HEADERS",
@@ -68,6 +69,7 @@ class Config:
     audit_log: str | None
     browser_relay: bool
     fetch_meta: dict[str, Any]
+    limits: object  # as given; they are read together with the spider's
     purposes: tuple[str, ...]
     quota_headers: bool
     scope: str
@@ -105,6 +107,7 @@ def read_config(settings: BaseSettings) -> Config:
         audit_log=_text(settings, "RFC9309_AUDIT_LOG", "a path"),
         browser_relay=_flag(settings, "RFC9309_BROWSER_RELAY", True),
         fetch_meta=_meta(settings, "RFC9309_FETCH_META"),
+        limits=settings["RFC9309_LIMITS"],
         purposes=read_purposes(settings["RFC9309_PURPOSE"], "RFC9309_PURPOSE"),
         quota_headers=_flag(settings, "RFC9309_QUOTA_HEADERS", True),
         scope=_choice(settings, "RFC9309_SCOPE", "origin", "host", "domain"),

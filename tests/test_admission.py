@@ -16,10 +16,10 @@ from scrapy.http import Headers
 from scrapy.statscollectors import MemoryStatsCollector
 
 from scrapy_rfc9309 import OriginPaused, RobotsDisallowed, RobotsUnreachable
+from scrapy_rfc9309._admission import Phase
 from scrapy_rfc9309._base.bounds import Bounds
 from scrapy_rfc9309._base.clock import Clock
 from scrapy_rfc9309._base.requests import Kind, OutgoingRequest
-from scrapy_rfc9309._base.waiting import Waiter
 from scrapy_rfc9309._robots.status import FetchError, RobotsFile
 from scrapy_rfc9309._scrapy.components.crawl import Crawl
 from scrapy_rfc9309._settings import read_config
@@ -118,25 +118,26 @@ class AdmissionMachine(RuleBasedStateMachine):
         return RobotsFile(site.origin + "/robots.txt", 200, body.encode())
 
     async def pass_through(self, site, request, in_middlewares, dropped):
-        admission, waiter, permit = self.admission, Waiter(self.lifecycle), None
+        attempt = self.admission.attempt(request)
         try:
-            verdict = await admission.decide(request, waiter)
-            admission.enforce(verdict)
-            while permit is None:
-                acquired = await admission.acquire(verdict, waiter)
-                await self.clock.sleep(self.clock.now() + in_middlewares)
-                if dropped:
-                    admission.cancel(acquired)
-                    break
-                permit = await admission.confirm(verdict, acquired)
-                verdict, in_middlewares = admission.recheck(verdict), 0
+            while attempt.unsent:
+                wait = await attempt.reserve()
+                if not wait:
+                    await self.clock.sleep(self.clock.now() + in_middlewares)
+                    if dropped:
+                        break
+                    wait, in_middlewares = await attempt.send(), 0
+                if wait:
+                    await attempt.sit_out(wait)
         except (OriginPaused, RobotsDisallowed, RobotsUnreachable):
             pass
         self.ended += 1
-        if permit:
-            self.arrive(site, request, permit)
+        if attempt.phase is Phase.SENT:
+            self.arrive(site, request, attempt)
+        else:
+            attempt.finish()
 
-    def arrive(self, site, request, permit):
+    def arrive(self, site, request, attempt):
         now = self.clock.now()
         if site.served in (None, request.url[-1]):
             site.offences.append(f"forbidden: {request.url}")
@@ -146,7 +147,7 @@ class AdmissionMachine(RuleBasedStateMachine):
             if now < site.last_page_at + site.crawl_delay - 1e-3:
                 site.offences.append("within the Crawl-delay")
             site.last_page_at = now
-        self.in_flight.append((site, permit))
+        self.in_flight.append((site, attempt))
 
     @rule(
         site=SITES,
@@ -170,11 +171,12 @@ class AdmissionMachine(RuleBasedStateMachine):
         ),
     )
     def answer(self, which, answer):
-        site, permit = self.in_flight.pop(which % len(self.in_flight))
+        site, attempt = self.in_flight.pop(which % len(self.in_flight))
         if answer is None:
-            return self.admission.failed(permit, timed_out=True)
+            return attempt.failed(timed_out=True)
         status, seconds = answer
-        self.admission.observe(permit, status, Headers({"Retry-After": seconds} if seconds else {}))
+        attempt.answered(status, Headers({"Retry-After": seconds} if seconds else {}))
+        attempt.finish()
         site.paused_until = max(site.paused_until, self.clock.now() + seconds)
 
     @rule(site=SITES, closed=st.sampled_from("ab"), down=st.booleans())

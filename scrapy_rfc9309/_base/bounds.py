@@ -11,17 +11,9 @@ class Bounds:
     idle_origin_bytes: int = 64 << 20
     #: Scopes with no request waiting whose pace is kept in full. Pauses outlive that.
     idle_scopes: int = 30_000
-    #: Requests that may wait in the downloader, before long waits are spent in the scheduler.
-    waiting: int = 2000
-    long_wait: float = 5.0
     #: Waiting requests that are taken out of a project's own scheduler, to reach others.
     overflow: int = 1000
     #: Queued requests, all of them waiting, at which no more start requests are asked for.
     backlog: int = 10_000
-    #: Seconds of silence after which a fetch of robots.txt makes room for another request. The
-    #: first holds for CONCURRENT_REQUESTS such fetches, and the second for `stalled` of them.
-    slow_after: float = 2.0
-    stalled_after: float = 10.0
-    stalled: int = 128
     #: Seconds for which what a page loads waits for a pause or for robots.txt.
     subresource_wait: float = 10.0

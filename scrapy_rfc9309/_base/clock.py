@@ -29,7 +29,7 @@ class Event:
 
     def set(self) -> None:
         self.is_set = True
-        for listener in self.listeners:
+        for listener in list(self.listeners):
             listener()
 
 

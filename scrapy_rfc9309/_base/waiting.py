@@ -1,4 +1,4 @@
-"""How the admission has its caller wait. It says why, and the caller chooses where."""
+"""A wait as a value, and queues of waiters."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from math import inf
 from typing import NamedTuple
 
 from .clock import Event
-from .lifecycle import CannotWait, Lifecycle
 
 
 class Reason(Enum):
@@ -18,7 +17,6 @@ class Reason(Enum):
     PAUSE = auto()
     TURN = auto()  # a Crawl-delay or a rate
     BUSY = auto()  # other requests are ahead, or in flight
-    OWN = auto()
 
 
 class Wait(NamedTuple):
@@ -59,46 +57,14 @@ class Changes:
             event.set()
 
 
-class Requeue(Exception):
-    """The request has not been sent, and goes back to the scheduler."""
+class TurnedBack(Exception):
+    """The last check has stopped a request, which is to be admitted again.
 
-
-class NotYet(Exception):
-    """The last check turned the request back. It has not been sent, and is admitted again."""
+    This is raised only because a download handler has no other way to give no response.
+    """
 
     def __init__(self, not_before: float = 0) -> None:
         self.not_before = not_before
-
-
-class Refused(Exception):
-    """The site refused a rendered request, and its page closed without making a response."""
-
-
-class Waiter:
-    """Waits in place. A download and a browser's request each extend this."""
-
-    waits_out_outages = True
-    deadline = inf
-
-    def __init__(self, lifecycle: Lifecycle) -> None:
-        self.lifecycle = lifecycle
-        self._since = lifecycle.clock.now()
-
-    async def wait(self, wait: Wait) -> None:
-        """May return early, so the caller checks again. Raises CannotWait if it is futile."""
-        lifecycle = self.lifecycle
-        deadline = min(self.deadline, lifecycle.deadline(self._since))
-        if lifecycle.clock.now() >= deadline or deadline < wait.until < inf:
-            raise CannotWait(
-                "the crawl is closing" if lifecycle.closing else "the page cannot wait"
-            )
-        await lifecycle.sleep(min(wait.until, deadline), wait.event)
-
-    async def resume(self) -> None:
-        """Return when the caller may cause traffic again, after a wait."""
-
-    def postpone(self, wait: Wait) -> None:
-        """The wait is too long for this run. Raise Requeue if a later run can have the request."""
 
 
 class Ticket:

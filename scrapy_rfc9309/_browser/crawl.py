@@ -6,7 +6,7 @@ from typing import Protocol
 
 from scrapy import Request
 
-from .._admission import Handling, Permit, Verdict
+from .._admission import Attempt
 from .._robots.agents import Agent
 
 
@@ -22,12 +22,9 @@ class Download(Protocol):
     """The Scrapy request that a page is rendered for."""
 
     request: Request
-    verdict: Verdict | None
-    permit: Permit | None
+    attempt: Attempt | None
     refusals: int
-
-    @property
-    def scheduled(self) -> bool: ...
+    scheduled: bool
 
     @property
     def unsent(self) -> bool: ...
@@ -35,12 +32,6 @@ class Download(Protocol):
     @property
     def goes_again(self) -> bool: ...
 
-    def record(self) -> None: ...
+    async def last_check(self) -> None: ...
 
-    def release(self) -> None: ...
-
-    async def confirm(self) -> None: ...
-
-    def sent(self, permit: Permit) -> None: ...
-
-    def answered(self, status: int, outcome: Handling) -> None: ...
+    def follow(self, attempt: Attempt) -> None: ...

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 from scrapy import Request
 from scrapy.http import Headers
 
-from .._admission import Admission, Handling, Permit
+from .._admission import Admission, Attempt, Handling
 from .._base import requests
 from .._base.bounds import Bounds
-from .._base.lifecycle import Lifecycle
 from .._base.log import Log
 from .._base.origins import origin_of
-from .._base.requests import OutgoingRequest, checked_origin
-from .._base.waiting import NotYet, Reason, Refused, Requeue, Wait, Waiter
+from .._base.requests import IDEMPOTENT, REDIRECTS, OutgoingRequest, checked_origin
+from .._base.waiting import Reason, TurnedBack, Wait
 from .crawl import Download, Identity
 from .tabs import Tabs, Visit
 
@@ -34,40 +33,13 @@ class Kind(Enum):
 
 
 class Admitted(NamedTuple):
-    permit: Permit
+    attempt: Attempt
     visit: Visit
     navigation: bool
     #: Set for the main navigation of a Scrapy request that has no response yet.
     download: Download | None
     #: The header to send, or "" to leave the browser's.
     user_agent: str
-
-
-class _PageWaiter(Waiter):
-    def __init__(self, lifecycle: Lifecycle, visit: Visit, navigation: bool) -> None:
-        super().__init__(lifecycle)
-        self._visit, self._navigation = visit, navigation
-        self._download = visit.download if navigation else None
-        self.waits_out_outages = self._download is not None
-
-    async def wait(self, wait: Wait) -> None:
-        if download := self._download:
-            if download.scheduled and self.lifecycle.closing:
-                raise Requeue
-            # A long wait is spent without a page. But starting over would not shorten a delay
-            # between two hops, so that is spent with the page open.
-            long = wait.event is None and self.lifecycle.clock.now() + _LONG_WAIT < wait.until < inf
-            if long and (download.unsent or wait.reason in (Reason.PAUSE, Reason.OUTAGE)):
-                raise NotYet(wait.until)
-        self._visit.count_waiting(self._navigation, 1)
-        try:
-            await super().wait(wait)
-        finally:
-            self._visit.count_waiting(self._navigation, -1)
-
-    def postpone(self, wait: Wait) -> None:
-        if self._download and self._download.unsent:  # the downloader may keep it for a later run
-            raise NotYet
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
@@ -120,34 +92,61 @@ class Guard:
 
     def failed(self, admitted: Admitted, timed_out: bool) -> None:
         """The request was sent, and no response came."""
-        self._loop.call_soon_threadsafe(self.admission.failed, admitted.permit, timed_out)
+        self._loop.call_soon_threadsafe(admitted.attempt.failed, timed_out)
 
     async def _admit(
         self, url: str, visits: list[Visit], kind: Kind, not_before: float
     ) -> Admitted:
-        admission, navigation = self.admission, kind is Kind.NAVIGATION
-        for visit in visits:
+        navigation = kind is Kind.NAVIGATION
+        deadline = self.now() + self.bounds.subresource_wait if kind is Kind.SUBRESOURCE else inf
+        for visit in visits:  # a request that may be any page's must be allowed for all
             download = visit.download if navigation else None
-            waiter = _PageWaiter(admission.lifecycle, visit, navigation)
-            if kind is Kind.SUBRESOURCE:
-                waiter.deadline = self.now() + self.bounds.subresource_wait
+            first = download.attempt if download and (download.unsent or visit.has_permit) else None
             outgoing = self._describe(url, visit, kind, not_before)
-            verdict = await admission.decide(outgoing, waiter)
-            if verdict.error:
+            attempt = self.admission.attempt(outgoing, recorded=bool(first and first.recorded))
+            while wait := attempt.decide():
+                await self._wait(attempt, wait, visit, navigation, deadline)
+            if attempt.verdict and attempt.verdict.error:
                 break
         user_agent = "" if self.observing else visit.user_agent
-        first = download is not None and (download.unsent or visit.has_permit)
-        if download and first and _same(url, download.request.url) and not verdict.error:
-            download.record()
-            if visit.has_permit and download.permit:
-                visit.has_permit = False
-                return Admitted(download.permit, visit, navigation, download, user_agent)
-        elif not (first and self.observing):
-            admission.enforce(verdict)
-        permit = await admission.admit(verdict, waiter)
+        allowed = attempt.verdict and not attempt.verdict.error
+        if first and visit.has_permit and allowed and _same(url, first.request.url):
+            visit.has_permit = False
+            return Admitted(first, visit, navigation, download, user_agent)
+        try:
+            while wait := await attempt.reserve() or await attempt.send():
+                await self._wait(attempt, wait, visit, navigation, deadline)
+        except BaseException:
+            attempt.finish()
+            raise
         if download:
-            download.sent(permit)
-        return Admitted(permit, visit, navigation, download, user_agent)
+            download.follow(attempt)
+        return Admitted(attempt, visit, navigation, download, user_agent)
+
+    async def _wait(
+        self, attempt: Attempt, wait: Wait, visit: Visit, navigation: bool, deadline: float
+    ) -> None:
+        download = visit.download if navigation else None
+        if download and (download.unsent or download.request.method in IDEMPOTENT):
+            self._turn_back_if_better(attempt, wait, download)
+        # The project's own limits cost no image, and the page's time-out does not count them.
+        patient = wait.own and not wait.too_long
+        visit.count_waiting(navigation or patient, 1)
+        try:
+            await attempt.sit_out(wait, inf if patient else deadline, outages=download is not None)
+        finally:
+            visit.count_waiting(navigation or patient, -1)
+
+    def _turn_back_if_better(self, attempt: Attempt, wait: Wait, download: Download) -> None:
+        """A long wait is spent without a page, where the downloader may keep it for a later run."""
+        if download.scheduled and self.admission.lifecycle.closing:
+            raise TurnedBack
+        long = wait.too_long or (wait.known_end and wait.until > self.now() + _LONG_WAIT)
+        if long and download.unsent and _same(attempt.request.url, download.request.url):
+            raise TurnedBack
+        # Starting over would not shorten a delay between two hops.
+        if long and not wait.too_long and wait.reason in (Reason.PAUSE, Reason.OUTAGE):
+            raise TurnedBack(wait.until)
 
     def _describe(self, url: str, visit: Visit, kind: Kind, not_before: float) -> OutgoingRequest:
         origin, page = checked_origin(url), kind in (Kind.NAVIGATION, Kind.POPUP)
@@ -167,12 +166,12 @@ class Guard:
         )
 
     async def _answered(self, admitted: Admitted, status: int, headers: Headers) -> Handling:
-        outcome = self.admission.observe(admitted.permit, status, headers)
-        if (download := admitted.download) and download is admitted.visit.download:
-            download.answered(status, outcome)
-            if outcome.retry and download.goes_again:
-                admitted.visit.error = Refused()
-        return outcome
+        handling, download = admitted.attempt.answered(status, headers), admitted.download
+        if download is None or download is not admitted.visit.download or status in REDIRECTS:
+            admitted.attempt.finish()
+        elif handling.retry and download.goes_again:
+            admitted.visit.error = TurnedBack()
+        return handling
 
 
 def is_http(url: str) -> bool:

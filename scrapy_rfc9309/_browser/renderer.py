@@ -15,8 +15,9 @@ from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import load_object
 
+from .._admission import Phase
 from .._base.origins import host_and_port, origin_of
-from .._base.waiting import NotYet, Refused, Requeue
+from .._base.waiting import TurnedBack
 from .._scrapy.internals import copy_proxy
 from . import rendering_schemes
 from .crawl import Download
@@ -61,17 +62,17 @@ class Renderer:
     async def render(
         self, download: Download, handler: Callable[[Request], Awaitable[Response]]
     ) -> Response:
-        admission, request, meta = self.guard.admission, download.request, download.request.meta
+        attempt, request, meta = download.attempt, download.request, download.request.meta
         visit = self.guard.visit(request, download)
-        assert download.verdict
+        assert attempt
         if request.url.partition(":")[0] not in self._schemes:
             # This handler may not use the browser at all, so the turn cannot be left to it.
-            await download.confirm()
+            await download.last_check()
             visit.has_permit = True
-        elif admission.next_wait(download.verdict):
-            raise NotYet
+        elif await attempt.reserve():
+            raise TurnedBack
         else:
-            download.release()  # the navigation takes its own turn, once the page is open
+            attempt.release()  # the navigation takes its own turn, once the page is open
         theirs, passed_in = meta.get(_INIT), meta.get("playwright_page")
         meta[_INIT] = partial(self._bind, visit, theirs, passed_in)
         try:
@@ -86,9 +87,8 @@ class Renderer:
                 meta[_INIT] = theirs
         if visit.error:
             raise await self._failure(visit, visit.error)
-        if visit.page is None and download.permit:
-            status, headers = response.status, response.headers
-            download.answered(status, admission.observe(download.permit, status, headers))
+        if visit.page is None and attempt.phase is Phase.SENT:
+            attempt.answered(response.status, response.headers)
         visit.split_robots_tags(response.headers)
         return response
 
@@ -153,6 +153,6 @@ class Renderer:
     async def _failure(self, visit: Visit, error: Exception) -> Exception:
         if await on_loop(self._loop, close_own_page(visit)) or visit.closed_early:
             self._stats.inc_value("playwright/page_count/closed")
-        if isinstance(error, (NotYet, Refused, Requeue)) and visit.own_page:
+        if isinstance(error, TurnedBack) and visit.own_page:
             visit.request.meta.pop("playwright_page", None)
         return error

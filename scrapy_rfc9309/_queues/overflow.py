@@ -54,7 +54,7 @@ class OverflowQueues:
             if not self._has_room() or (request := take()) is None:
                 return None
             bucket = self._buckets.bucket_of(request)
-            if bucket.group.is_open(self._buckets.persistent):
+            if self._buckets.is_ready(bucket.group, self._buckets.persistent):
                 self._buckets.note_popped(request, bucket)
                 return request
             self._aside.push(request)

@@ -17,6 +17,7 @@ from .routes import Routes, route_of
 QUOTA_USED = "says that its quota is used"
 _IN_FLIGHT = "has a request in flight for all that is left of its quota"
 _ASK_STORE_AFTER = 0.05
+_PLENTY = 32
 # Seconds after which a request no longer counts, in case it hangs or its worker was killed.
 _RESERVED_FOR, _IN_FLIGHT_FOR = 1.0, 20.0
 _TRUST_MEMORY = {Trust.CONFIRMED: 35 * 86400.0, Trust.DOUBTED: 86400.0}
@@ -108,6 +109,9 @@ class AnnouncedQuota(Limit):
             self._changes.announce()
         if self._check is permit:
             self._check = None
+
+    def has_plenty(self) -> bool:
+        return self.balance.allowance() - len(self._holders) > _PLENTY
 
     def is_checked_by(self, permit: Permit) -> bool:
         return self._check is permit

@@ -62,6 +62,10 @@ class Limit:
     def release(self, permit: Permit, now: float) -> None:
         """The request has ended, or was not sent after all."""
 
+    def has_plenty(self) -> bool:
+        """Whether more requests could go at once, so that they need not come one at a time."""
+        return False
+
     def rate(self, permit: Permit) -> float:
         """Return the requests a second that it allows in the long run, for reports."""
         return inf

@@ -11,18 +11,17 @@ import re
 from dataclasses import dataclass
 from zlib import crc32
 
-#: A host and the first segments of a path, each hashed, because a path may hold a key.
+#: The first segments of a path, each hashed, because a path may hold a key.
 Route = tuple[int, ...]
 
 _DEPTH, _MOST_ROUTES = 4, 2000
-_PARTS = re.compile(r"\w+://(?:[^/?#]*@)?([^/?#]*)([^?#]*)").match
+_PATH = re.compile(r"\w+://[^/?#]*/?([^?#]*)").match
 _IS_ID = re.compile(r"\d+|(?=.*\d).{8,}").fullmatch
 
 
 def route_of(url: str) -> Route:
-    host, path = found.groups() if (found := _PARTS(url)) else ("", "")
-    segments = ["*" if _IS_ID(each) else each for each in path.split("/")[1 : _DEPTH + 1]]
-    return tuple(crc32(each.encode()) for each in (host, *segments))
+    segments = found[1].split("/")[:_DEPTH] if (found := _PATH(url)) else [""]
+    return tuple(crc32(b"*" if _IS_ID(each) else each.encode()) for each in segments)
 
 
 @dataclass(slots=True)
@@ -41,7 +40,7 @@ class Routes:
     def learn(self, route: Route, policies: frozenset[str]) -> None:
         if len(self.seen) >= _MOST_ROUTES and route not in self.seen:
             self.seen.clear()
-            self._prefixes = {key: each for key, each in self._prefixes.items() if len(key) <= 2}
+            self._prefixes = {key: each for key, each in self._prefixes.items() if len(key) <= 1}
             if len(self._prefixes) > _MOST_ROUTES:
                 self._prefixes.clear()
         self.seen[route] = policies

@@ -18,7 +18,6 @@ from ..support import (
     IN_FLIGHT,
     assert_quiet,
     crawl,
-    given,
     most_at_once,
     need,
     pages,
@@ -212,8 +211,7 @@ def test_origins_first_met_in_their_scopes_pause_hold_up_no_other(site, store):
     refusing, healthy = site("", {"*": [refusal(3), "ok"]}), site(host="127.0.0.2")
     others = [site() for _ in range(3)]
     urls = [each.url() for each in (refusing, *others, healthy)]
-    never_stalled = given(slow_after=600, stalled_after=600)
-    outcome = crawl(urls, **IN_ORDER, RFC9309_STORE=store, **never_stalled)
+    outcome = crawl(urls, **IN_ORDER, RFC9309_STORE=store)
     assert sorted(outcome.fetched) == sorted(urls)
     assert healthy.pages[0].time < min(each.hits[0].time for each in others)
     assert all(each.hits[0].time >= refusing.pages[0].answered + 3 for each in others)
@@ -224,7 +222,7 @@ def test_robots_txt_that_a_pause_put_off_keeps_to_concurrent_requests(site):
     refusing = site("", {"*": [refusal(3), "ok"]})
     others = [site(Reply(delay=0.1)) for _ in range(5)]
     urls = [each.url() for each in (refusing, *others)]
-    outcome = crawl(urls, **IN_ORDER, **given(slow_after=1, stalled_after=1))
+    outcome = crawl(urls, **IN_ORDER)
     assert sorted(outcome.fetched) == sorted(urls)
     assert most_at_once(refusing, *others, hits="hits") == 1
 

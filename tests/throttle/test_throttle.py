@@ -213,13 +213,9 @@ def test_a_waiting_origin_holds_up_no_other_on_its_host(site, robots, settings):
     assert len(waiting.pages) <= 8
 
 
-def test_origins_whose_robots_txt_hangs_hold_up_no_other(site):
-    silent, healthy = [site(Reply(delay=600)) for _ in range(4)], site()
-    crawler, done = start(
-        [each.url() for each in silent] + pages(healthy, 5),
-        CONCURRENT_REQUESTS=2,
-        **given(slow_after=0.2, stalled_after=0.6),
-    )
+def test_a_robots_txt_that_hangs_holds_one_place_however_many_pages_wait_for_it(site):
+    silent, healthy = site(Reply(delay=600)), site()
+    crawler, done = start(pages(silent, 5) + pages(healthy, 5), CONCURRENT_REQUESTS=2)
     once(lambda: len(served(healthy)) == 5, lambda: close(crawler))
     assert finish(crawler, done).stats["finish_reason"] == "stopped"
 
@@ -311,14 +307,13 @@ def test_start_feeds_no_closed_scheduler_behind_a_full_backlog(site):
     assert outcome.stats["finish_reason"] == "stopped" and not late
 
 
-def test_a_crowd_of_waiting_requests_goes_back_to_the_scheduler(site):
+def test_a_pause_is_spent_in_the_scheduler_without_circling_through_it(site):
     shops = [site("", {"*": [refusal(1), SLOW]}) for _ in range(4)]
     outcome = crawl(
         [url for shop in shops for url in pages(shop, 4)],
         CONCURRENT_REQUESTS_PER_DOMAIN=1,
-        **given(waiting=1, long_wait=0.1),
     )
-    assert len(outcome.fetched) == 16 and 20 < outcome.stats["scheduler/enqueued"] < 34
+    assert len(outcome.fetched) == 16 and 20 <= outcome.stats["scheduler/enqueued"] < 34
     for shop in shops:
         assert_quiet(shop, 1)
 

@@ -1,4 +1,4 @@
-"""The downloader middlewares. Each passes one step to `_downloading`."""
+"""The downloader middlewares. Each passes one step to the request's `Download`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
-from ..._base.waiting import Waiter
-from ..._robots.policy import is_robots_txt
+from ..downloader.download import Download
 from .extension import crawl_of
 from .settings import has_foreign_middlewares, yield_to_subclass
 
@@ -22,7 +21,9 @@ class _Middleware:
     def __init__(self, crawler: Crawler) -> None:
         yield_to_subclass(crawler.settings, "DOWNLOADER_MIDDLEWARES", type(self))
         self._crawl = crawl_of(crawler)
-        self._download_of = self._crawl.downloads.get
+
+    def _download_of(self, request: Request) -> Download | None:
+        return self._crawl.downloads.find(request) if self._crawl.has_downloader else None
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Self:
@@ -35,15 +36,13 @@ class RobotsMiddleware(_Middleware):
     async def process_request(self, request: Request) -> Request | Response | None:
         crawl = self._crawl
         if download := self._download_of(request):
-            if is_robots_txt(request.url) and not download.hop:
-                return await crawl.responses.robots_txt(download)
-            return await crawl.steps.first_look(download)
+            return await download.first_look()
         # The project's downloader has passed on a request of its own. The last check paces it.
         crawl.ensure_downloader()
-        if outgoing := crawl.steps.describe(request):
-            verdict = await crawl.admission.decide(outgoing, Waiter(crawl.lifecycle))
-            if verdict.error and crawl.admission.enforcing:
-                crawl.admission.enforce(verdict)
+        if outgoing := crawl.downloads.describer.describe(request, before_middlewares=True):
+            attempt = crawl.admission.attempt(outgoing, recorded=True)
+            await attempt.ask()
+            attempt.enforce()
         return None
 
 
@@ -52,7 +51,7 @@ class RefusalMiddleware(_Middleware):
 
     async def process_response(self, request: Request, response: Response) -> Any:
         download = self._download_of(request)
-        return await self._crawl.responses.check(download, response) if download else response
+        return await download.check(response) if download else response
 
 
 class ResponseMiddleware(_Middleware):
@@ -66,9 +65,9 @@ class ResponseMiddleware(_Middleware):
 
     def process_response(self, request: Request, response: Response) -> Response:
         if download := self._download_of(request):
-            self._crawl.responses.received(download, response)
+            download.received(response)
         return response
 
     def process_exception(self, request: Request, exception: Exception) -> None:
         if download := self._download_of(request):
-            self._crawl.responses.raised(download, exception)
+            download.raised(exception)

@@ -23,7 +23,7 @@ class BrowserProvider:
 
         crawler = crawler_of_calling_handler()
         crawl = crawl_of(crawler)
-        renderer = crawl.steps.renderer
+        renderer = crawl.downloads.renderer
         if not isinstance(renderer, Renderer):  # its http and https handlers share one
             assert isinstance(crawl.loop, asyncio.AbstractEventLoop)
             guard = Guard(
@@ -35,6 +35,6 @@ class BrowserProvider:
                 crawl.config.browser_relay,
             )
             renderer = Renderer(guard, crawler.settings, crawler.stats)
-            crawl.steps.use_renderer(renderer)
+            crawl.downloads.use_renderer(renderer)
         own = fallback(crawler.settings, "PLAYWRIGHT_BROWSER_PROVIDER", _DEFAULT)
         return make_provider(renderer, own, config)

@@ -10,6 +10,7 @@ from scrapy.core.scheduler import BaseScheduler
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
+from ..._queues.requeue import start_delay
 from .crawl import Crawl
 from .extension import crawl_of
 from .settings import extend, fallback
@@ -45,6 +46,11 @@ def own_scheduler(crawler: Crawler) -> type:
 class _Waiting(_Base):
     _rfc9309: Crawl
     _rfc9309_asking = False
+
+    def enqueue_request(self, request: Request, *args: Any, **kwargs: Any) -> bool:
+        if "robots_delay" in request.meta:
+            start_delay(request, self._rfc9309.lifecycle.clock.now())
+        return super().enqueue_request(request, *args, **kwargs)
 
     def next_request(self, *args: Any, **kwargs: Any) -> Request | None:
         overflow = self._rfc9309.overflow

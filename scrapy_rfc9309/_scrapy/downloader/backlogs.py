@@ -8,25 +8,37 @@ from math import inf
 from ..._base.waiting import Reason, Wait
 from ..._queues.buckets import Buckets, Group
 from ..._reports.events import Backlog
-from .download import Download
+
+#: A request that waits in place: its origin, its group if it has one, and its wait.
+InPlace = tuple[str, Group | None, Wait]
 
 
 def backlogs(
-    buckets: Buckets, held: Iterable[Group], waiting: Iterable[tuple[Download, Wait]] = ()
+    buckets: Buckets, asleep: Iterable[Group], in_place: Iterable[InPlace] = ()
 ) -> list[Backlog]:
-    groups = {group: group.origin for group in held}
-    waits = {group.origin: group.hold.wait for group in groups if group.hold}
+    groups = {group: group.origin for group in asleep}
+    waits = {group.origin: group.sleep.wait for group in groups if group.sleep}
     counts = dict.fromkeys(waits, 0)
-    for download, wait in waiting:
-        counts[download.origin] = counts.get(download.origin, 0) + 1
-        if download.origin not in waits or wait.until < inf:
-            waits[download.origin] = wait
-        if download.bucket:
-            groups.setdefault(download.bucket.group, download.origin)
+    rates: dict[str, float] = {}
+    for origin, own_group, wait in in_place:
+        counts[origin] = counts.get(origin, 0) + 1
+        if origin not in waits or waits[origin].until == inf:
+            waits[origin] = wait
+        if own_group:
+            groups.setdefault(own_group, origin)
     for group, origin in groups.items():
         counts[origin] += buckets.queued(group)
+        rates[origin] = group.rate or rates.get(origin, 0.0)
     return [
-        Backlog(origin, counts[origin], wait.cause, wait.until, wait.reason is Reason.OUTAGE)
+        Backlog(
+            origin,
+            counts[origin],
+            wait.cause,
+            wait.until,
+            wait.reason is Reason.OUTAGE,
+            rates.get(origin, 0.0),
+            wait.own,
+        )
         for origin, wait in waits.items()
         if counts[origin]
     ]

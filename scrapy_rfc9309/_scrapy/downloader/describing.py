@@ -3,46 +3,38 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 from scrapy import Request
-from scrapy.settings import BaseSettings
-from scrapy.utils.misc import load_object
 
 from ..._base.masking import masked
 from ..._base.origins import origin_of
 from ..._base.requests import Kind, OutgoingRequest, checked_origin
-from ..._base.table import Table
-from ..._queues.requeue import TARGET, site_url_of
-from ..._robots.agents import Agent
+from ..._queues.requeue import OWN_DELAY, TARGET, site_url_of
 from ..._robots.identity import Identity
-from ..._robots.rules.escapes import requoted
-from ..._robots.rules.parser import ROBOTS_PATH
 from ..targets import carries, texts_of
-from .download import Download
+from .handlers import Handlers
 
 _TARGET_URL = "robots_target_url"
-_ORIGINS_KEPT, _AGENTS_KEPT = 20_000, 8
 
 
 class Describer:
     #: Whether scrapy-playwright has started.
     rendering = False
 
-    def __init__(self, identity: Identity, settings: BaseSettings) -> None:
-        self._identity, self._settings = identity, settings
-        self._requoting: dict[str, bool] = {}
+    def __init__(self, identity: Identity, handlers: Handlers, foreign: bool) -> None:
+        self._identity, self._handlers = identity, handlers
+        #: Whether a middleware may add a key, and then leave the sending to the download handler.
+        self.keys_come_late = foreign
 
-    def describe(self, download: Download, before_middlewares: bool) -> OutgoingRequest | None:
+    def describe(
+        self,
+        request: Request,
+        before_middlewares: bool,
+        refusals: int = 0,
+        not_before: float = 0,
+    ) -> OutgoingRequest | None:
         """Return None for a scheme that has no robots.txt."""
-        request, hop = download.request, download.hop
         url, meta = request.url, request.meta
-        if hop:
-            kind = Kind.ROBOTS if hop.path == ROBOTS_PATH else Kind.TDMREP
-            host = checked_origin(hop.url) or ""
-            # Its source is the page, since only the project's own request addresses an origin.
-            page = hop.page
-            return OutgoingRequest(url, hop.url, host, page.agent, page.source, kind, "robots")
         site_url, bypass = url, bool(meta.get("dont_obey_robotstxt"))
         if TARGET in meta or _TARGET_URL in meta:
             site_url, bypass = _target(request, bypass)
@@ -58,29 +50,15 @@ class Describer:
             "browser" if self.rendering and meta.get("playwright") else "http",
             bypass,
             self._identity.purposes_of(request),
-            download.refusals,
-            download.not_before,
-            self._respelt(request) if "%" in url and site_url is url else None,
+            refusals,
+            not_before,
+            self._handlers.respelt(request) if "%" in url and site_url is url else None,
             False,
             before_middlewares,
+            not before_middlewares,
+            before_middlewares and self.keys_come_late,
+            OWN_DELAY in meta and not refusals,
         )
-
-    def _respelt(self, request: Request) -> str | None:
-        scheme = request.url.partition(":")[0]
-        if scheme not in self._requoting:
-            self._requoting[scheme] = self._uses_aiohttp(scheme)
-        if not self._requoting[scheme] or request.meta.get("verbatim_url"):
-            return None
-        return requoted(request.url)
-
-    def _uses_aiohttp(self, scheme: str) -> bool:
-        # Without a reactor, plugins' handlers fall back on it too.
-        if not self._settings.getbool("TWISTED_REACTOR_ENABLED", True):
-            return True
-        with suppress(Exception):  # Scrapy reports a handler that does not load
-            handler: Any = load_object(self._settings.getwithbase("DOWNLOAD_HANDLERS")[scheme])
-            return any("aiohttp" in f"{c.__module__}.{c.__name__}".lower() for c in handler.__mro__)
-        return False
 
 
 def _target(request: Request, bypass: bool) -> tuple[str, bool]:
@@ -115,28 +93,7 @@ def pass_on_target(old: OutgoingRequest, new: Request, answered: bool) -> None:
             new.meta[TARGET] = [new.url, old.site_url, old.bypass]
 
 
-class _Seen:
-    __slots__ = ("__weakref__", "agents")
-
-    def __init__(self, origin: str) -> None:
-        self.agents: dict[Agent, list[Agent]] = {}
-
-
-class AgentsSent:
-    """The agents that requests turned out to have, once the middlewares had set a User-Agent."""
-
-    def __init__(self) -> None:
-        self._origins = Table(_Seen, lambda seen: 1, _ORIGINS_KEPT)
-
-    def note(self, origin: str, before: Agent, after: Agent) -> None:
-        for key in (origin, ""):
-            agents = self._origins[key].agents
-            if len(agents) > _AGENTS_KEPT:
-                agents.clear()
-            earlier = agents.get(before, [])
-            if earlier[:1] != [after]:
-                agents[before] = [after, *(a for a in earlier[:_AGENTS_KEPT] if a != after)]
-
-    def expected(self, origin: str, before: Agent) -> list[Agent] | None:
-        """Return the latest first. For an origin that has had no request, go by the others."""
-        return self._origins[origin].agents.get(before) or self._origins[""].agents.get(before)
+def differs(one: OutgoingRequest, other: OutgoingRequest) -> bool:
+    """Whether a verdict on one does not hold for the other."""
+    judged = ("url", "site_url", "agent", "via", "bypass", "purposes", "not_before")
+    return any(getattr(one, name) != getattr(other, name) for name in judged)

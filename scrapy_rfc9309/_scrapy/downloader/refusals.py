@@ -21,7 +21,7 @@ class LaterMiddlewares:
         for each in middlewares:
             if type(each) is RetryMiddleware:
                 self._retry = each
-            elif _is_foreign(each) and hasattr(each, "process_response"):
+            elif is_foreign(each) and hasattr(each, "process_response"):
                 if self._retry:
                     self._behind_retry = True
                 else:
@@ -35,5 +35,5 @@ class LaterMiddlewares:
         return status not in retry.retry_http_codes or refusals >= retry.max_retry_times
 
 
-def _is_foreign(middleware: object) -> bool:
+def is_foreign(middleware: object) -> bool:
     return not type(middleware).__module__.startswith(("scrapy.", "scrapy_rfc9309."))

@@ -1,0 +1,223 @@
+"""Where one of the project's requests waits, and how it goes back to the scheduler.
+
+1. In the scheduler, with its bucket asleep, if the wait has a known end and the request has not
+   passed the middlewares. A limit that only they have brought on sends it there too.
+2. In place, outside CONCURRENT_REQUESTS, otherwise.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING
+
+from scrapy import Request
+
+from ..._admission import Attempt
+from ..._base.lifecycle import Halted
+from ..._base.waiting import Reason, TurnedBack, Wait
+from ..._queues.buckets import SHORT_WAIT, Bucket
+from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filters, start_delay
+from .download import Download
+
+if TYPE_CHECKING:
+    from .downloads import Downloads
+
+_STALE_AFTER = 2.0  # seconds after which a middleware's signature or token may have expired
+# A middleware that logs in for each request causes a wait at each pass, so passes are few.
+_MOST_PASSES, _MOST_PASSES_UNDER_A_DELAY = 5, 1
+
+
+class QueuedDownload(Download):
+    #: How often the site has refused the request.
+    refusals = 0
+    #: The request is on its way back to the scheduler, or round `download_async` again.
+    requeued = False
+    _passes = 0
+    _held_by = ""
+    _passed_at = 0.0  # when the middlewares let it go
+    _waited = False  # in place, since the first look or the middlewares
+    _in_queue = False  # behind other requests for a limit, where it keeps its place
+    _unmarked: tuple[bool, int] | None = None
+
+    def __init__(self, downloads: Downloads, request: Request, bucket: Bucket | None) -> None:
+        super().__init__(downloads, request)
+        #: None if the request skipped the scheduler, as media requests do.
+        self.bucket = bucket
+        self.scheduled = self._counts_as_unsent = bucket is not None
+        # A request that leaves a postponed group came from a memory queue, so it cannot be kept.
+        self._can_be_kept = not (bucket and bucket.group.sleep and bucket.group.sleep.postponed)
+        if meta := request.meta:
+            if "robots_delay" in meta:
+                start_delay(request, self._since)
+            self.refusals, self._passes = meta.pop(REFUSALS, 0), meta.pop(PASSES, 0)
+            self.not_before, self._held_by = meta.pop(NOT_BEFORE, 0), meta.pop(HELD_BY, "")
+            if (self.refusals or self._passes) and downloads.foreign:
+                self._mark_as_retry()
+
+    def requeue(self, delay: float = 0) -> Request:
+        """Return the request as it goes back to the scheduler, or round `download_async` again."""
+        self._unmark()
+        request, now = past_filters(self.request), self._all.now()
+        not_before = max(self.not_before, now + delay)
+        passes = self._passes + bool(self._passed_at) if self.unsent else 0
+        marks = {REFUSALS: self.refusals, PASSES: passes, HELD_BY: self._held_by}
+        marks[NOT_BEFORE] = not_before if not_before > now else 0
+        request.meta.update({key: value for key, value in marks.items() if value})
+        self.requeued = True
+        return request
+
+    @property
+    def unsent(self) -> bool:
+        return self.attempt is None or self.attempt.unsent
+
+    async def _decide(self) -> Request | None:
+        """Wait for the verdict alone."""
+        attempt = self.attempt
+        assert attempt
+        while wait := attempt.decide():
+            if requeued := await self._wait(attempt, wait):
+                return requeued
+        return None
+
+    async def _reserve(self) -> Request | None:
+        attempt, concurrency = self.attempt, self._all.concurrency
+        assert attempt
+        while True:
+            if wait := await attempt.reserve():
+                if requeued := await self._wait(attempt, wait):
+                    return requeued
+            elif self._waited and self._must_go_back(attempt):
+                return self.requeue()
+            elif concurrency.try_resume(self.request, force=not self.scheduled):
+                break
+            else:
+                attempt.release()
+                await concurrency.resume(self.request)
+        self._reserved_at = self._all.now()
+        if self.bucket and attempt.verdict:
+            self.bucket.group.state = attempt.verdict.state
+            if self.bucket.group.one_at_a_time and attempt.is_free():
+                self._let_others_go()
+        return None
+
+    async def _resume(self) -> Request | None:
+        """Count against CONCURRENT_REQUESTS again, without reserving any limit."""
+        if not self._all.concurrency.try_resume(self.request, force=not self.scheduled):
+            await self._all.concurrency.resume(self.request)
+        return self.requeue() if self._waited and self._is_stopped() else None
+
+    async def _wait(self, attempt: Attempt, wait: Wait) -> Request | None:
+        """Spend a wait in place, or return the request if it is to wait in the scheduler."""
+        if self.bucket:
+            if self._admission.lifecycle.closing:
+                return self.requeue()
+            if requeued := self._wait_in_scheduler(wait):
+                return requeued
+            self.bucket.group.one_at_a_time = True
+        self._waited = True
+        self._in_queue |= wait.reason is Reason.BUSY and attempt.verdict is not None
+        # The page holds the concurrency slot for its robots.txt fetch.
+        if wait.reason is not Reason.FETCH:
+            self._all.concurrency.suspend(self.request, wait)
+        await attempt.sit_out(wait)
+        return None
+
+    def _wait_in_scheduler(self, wait: Wait) -> Request | None:
+        buckets = self._all.buckets
+        postponed = wait.too_long and buckets.persistent and self._can_be_kept
+        if not postponed:
+            if wait.too_long and (buckets.persistent or not wait.own):
+                return None
+            if self._in_queue or not wait.known_end or wait.until < self._all.now() + SHORT_WAIT:
+                return None
+            late_limit = wait.key not in ("", self._held_by) and self._passes < _MOST_PASSES
+            if self._passed_at and not late_limit:
+                return None
+        if wait.key and wait.key != "delay":
+            self._held_by = wait.key
+        request = self.requeue()
+        bucket = buckets.bucket_of(request)
+        if wait.too_long and not postponed and not bucket.group.sleep:
+            until = datetime.fromtimestamp(wait.until + 1, timezone.utc)
+            line = f"{wait.cause}; waiting until {until:%Y-%m-%d %H:%M:%S} UTC"
+            self._all.log.info(f"{bucket.group.origin}: {line}")
+        buckets.put_to_sleep(bucket.group, wait, postponed)
+        buckets.changed(bucket)
+        return request
+
+    def _must_go_back(self, attempt: Attempt) -> bool:
+        """Whether a request that has waited in place is to pass the middlewares again."""
+        if self._is_stopped():
+            return True
+        if not (self._all.foreign and 0 < self._passed_at < self._all.now() - _STALE_AFTER):
+            return False
+        delayed = attempt.verdict and attempt.verdict.spacing and attempt.verdict.spacing.gap
+        return self._passes < (_MOST_PASSES_UNDER_A_DELAY if delayed else _MOST_PASSES)
+
+    def _is_stopped(self) -> bool:
+        engine = self._all.engine
+        return self.scheduled and bool(
+            self._admission.lifecycle.closing or (engine and engine.paused)
+        )
+
+    def _passed_middlewares(self) -> None:
+        self._passed_at, self._waited, self._in_queue = self._all.now(), False, False
+        self._unmark()
+
+    async def _wait_for_slot(self, key: str) -> None:
+        # Buckets that share a slot would otherwise fill CONCURRENT_REQUESTS between them.
+        concurrency = self._all.concurrency
+        if self.bucket and self.bucket.slot == key:
+            concurrency.suspend(self.request, None)
+        await super()._wait_for_slot(key)
+        concurrency.try_resume(self.request, force=True)
+
+    def _entering_slot(self, key: str) -> None:
+        if self.bucket and self.bucket.slot not in (key, None):
+            self.bucket.slot = None
+            self._all.buckets.read_limit(self.bucket)
+
+    def _turned_back(self, error: TurnedBack | Halted) -> Request | None:
+        if self.scheduled and (isinstance(error, Halted) or self._admission.lifecycle.closing):
+            return self.requeue()
+        return super()._turned_back(error)
+
+    def _has_left(self, attempt: Attempt) -> None:
+        if self.bucket and self._counts_as_unsent:
+            group, self._counts_as_unsent = self.bucket.group, False
+            group.unsent -= 1
+            self._expect_waits(attempt, not attempt.is_free())
+            group.rate = attempt.rate() if group.one_at_a_time else 0
+            self._all.buckets.changed(self.bucket)
+
+    def _expect_waits(self, attempt: Attempt, expected: bool = True) -> None:
+        if self.bucket:
+            group = self.bucket.group
+            # Pages in the HTTP cache owe no wait, so with a cache the next one must be seen.
+            foreseen = expected and not self._all.http_cache.middleware
+            group.one_at_a_time, group.forecast = expected, attempt.forecast() if foreseen else None
+
+    def _let_others_go(self) -> None:
+        if self.bucket and self.bucket.group.one_at_a_time:
+            self.bucket.group.one_at_a_time = False
+            self._all.buckets.changed(self.bucket)
+
+    def _mark_as_retry(self) -> None:
+        """Middlewares tell a retry from a duplicate by the marks that RetryMiddleware sets."""
+        request = self.request
+        retries = request.meta.get("retry_times", 0)
+        self._unmarked = request.dont_filter, retries
+        request.dont_filter, request.meta["retry_times"] = True, max(retries, self.refusals, 1)
+
+    def _unmark(self) -> None:
+        """Left on, the marks would use up RETRY_TIMES and exempt redirects from the filters."""
+        if self._unmarked:
+            request, (dont_filter, retries), self._unmarked = self.request, self._unmarked, None
+            request.dont_filter, request.meta["retry_times"] = dont_filter, retries
+            if not retries:
+                del request.meta["retry_times"]
+
+    def _end(self) -> None:
+        super()._end()
+        if self.bucket:
+            self._all.buckets.leave(self.bucket, self._counts_as_unsent)
