@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 from pathlib import Path
 
 import pytest
@@ -274,7 +275,9 @@ def test_a_sitemap_is_known_in_any_spider(site, robots, body, is_sitemap):
         (BOTH | {"RFC9309_MODE": "observe"}, ["hidden", "open", "theirs"]),
     ],
 )
-def test_a_media_pipeline_stores_no_file_that_says_noindex(site, settings, stored):
+def test_a_media_pipeline_stores_no_file_that_says_noindex(site, monkeypatch, settings, stored):
+    # Scrapy 2.14 logs a traceback here for every media request that fails, whatever the cause.
+    monkeypatch.setattr(logging.getLogger("scrapy.pipelines.media"), "disabled", True)
     theirs = Reply(200, "theirs", {"X-Robots-Tag": "NewsBot: noindex"})
     shop = site("", {"/1.pdf": Reply(200, "hidden", HIDDEN), "/2.pdf": "open", "/3.pdf": theirs})
 
