@@ -13,8 +13,19 @@ from scrapy_rfc9309._reports.events import Backlog, StillWaiting
 from scrapy_rfc9309._reports.log import LogLines
 from scrapy_rfc9309.testing import Reply, run_spider
 
+from ..browsing import render
 from ..logs import SHOP, as_json, report
-from ..support import PRIVATE, SETTINGS, Probe, crawl, delay, make_project, pages, refusal
+from ..support import (
+    PRIVATE,
+    SETTINGS,
+    Probe,
+    crawl,
+    delay,
+    free_port,
+    make_project,
+    pages,
+    refusal,
+)
 
 ONE = {"CONCURRENT_REQUESTS": 1, "RETRY_TIMES": 0, "RFC9309_AUDIT_LOG": "audit.jsonl"}
 NO_WAIT = {"RFC9309_UNREACHABLE_WAIT": 0, **ONE}
@@ -116,6 +127,15 @@ def test_a_file_that_is_given_up_is_an_error(site, caplog):
     crawl([site().url()], spider=WithFiles, **files)
     named, summary = errors(caplog)
     assert media.url("/a.pdf") in named and "lost 1 request " in summary
+
+
+def test_what_a_rendered_page_loses_is_an_error_unless_its_host_is_dead(site, caplog):
+    down, dead = site(Reply(500)).url("/data"), f"http://127.0.0.1:{free_port()}/tracker"
+    shop = site("", {"/": f"<img src={down}><img src={dead}>"})
+    outcome = render([shop.url()], RETRY_TIMES=0)
+    named, summary = errors(caplog)
+    assert down in named and "lost 1 request " in summary
+    assert outcome.stats["finish_reason"] == "finished"
 
 
 @pytest.mark.parametrize(

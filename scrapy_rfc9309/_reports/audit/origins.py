@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterable
-from itertools import pairwise
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 from math import inf
+from operator import itemgetter
 from sys import intern
 from typing import Any
 
@@ -32,7 +33,7 @@ _SLOW_RESPONSE, _LOWEST_RATE = 1.0, 1e-9
 class Origin:
     """Compact, because a broad crawl has a hundred thousand of these."""
 
-    __slots__ = (*_COUNTS, "_events", "_extra", "name", "ok", "pages", "robots", "sends")
+    __slots__ = (*_COUNTS, "_events", "_extra", "_paced", "name", "ok", "pages", "robots", "sends")
 
     def __init__(self, name: str) -> None:
         self.name, self.robots = name, "not fetched"
@@ -46,6 +47,8 @@ class Origin:
         self.pages: int | None = None
         self.sends = array("d")
         self._events = array("q")
+        #: From the first send under a limit on, each one's time, clock, gap and rate.
+        self._paced: array[float] | None = None
         self._extra: dict[Any, Any] | None = None
 
     def add(self, record: Record, run: Run) -> None:
@@ -55,9 +58,7 @@ class Origin:
         if kind == "send" and record.get("via", "http") in ("http", "browser"):
             self.sent += 1
             self.sends.append(time)
-            if record.get("gap"):
-                self._keep((record.get("clock"), record["gap"]), _times).append(time)
-            self._add_limit(record)
+            self._add_pace(record)
         elif kind == "decision" and record["verdict"] in _VERDICTS:
             self._add_decision(record, run)
         elif kind == "response" and record.get("via") in ("http", "browser"):
@@ -134,7 +135,8 @@ class Origin:
 
     def limits(self) -> list[tuple[float, float]]:
         """Return each time at which the limit changed, with its requests a second, or 0."""
-        return sorted(zip(self.kept("limits")[::2], self.kept("limits")[1::2], strict=True))
+        changes = groupby(self._each_paced(), key=itemgetter(3))
+        return sorted((next(sends)[0], rate) for rate, sends in changes)
 
     def outages(self) -> list[tuple[float, float]]:
         """Return from when until when each failed fetch of robots.txt was the latest."""
@@ -145,7 +147,7 @@ class Origin:
         left = sum(each["requests"] for each in self.queued() + self.waiting())
         forbidden = self.disallowed + self.reserved + len(self.kept("starts"))
         troubled = left + forbidden + ("unreachable" in self.robots) > 0
-        slowed = bool(self.kept("limits") and self.pages) or bool(self.kept("latencies"))
+        slowed = bool(self._paced or self.kept("latencies"))
         shut_out = self.pages == 0 and troubled
         return self.failed, shut_out, left, forbidden, self.bypassed, slowed
 
@@ -194,7 +196,7 @@ class Origin:
             "queued": self.queued(),
             "failed": self.failed,
             "waiting": self.waiting(),
-            "lowest_rate": min(filter(None, self.kept("limits")[1::2]), default=None),
+            "lowest_rate": min(filter(None, (self._paced or ())[3::4]), default=None),
             "outages": int(sum(self.kept("outages")[1::2])),
             "slow_responses": len(latencies := self.kept("latencies")),
             "slow_seconds": round(sum(latencies), 3),
@@ -238,14 +240,18 @@ class Origin:
             self._keep("latencies", _times).append(record["latency"])
         self._note(record, run, end | (outcomes.BLOCKED if blocked else 0))
 
-    def _add_limit(self, send: Record) -> None:
-        if send.get("subresource"):  # it owes no delay, though the limit stands
+    def _add_pace(self, send: Record) -> None:
+        gap = send.get("gap", 0)
+        if send.get("subresource") and not gap:  # it owes no delay, though the limit stands
             return
-        gap, limits = send.get("gap", 0), self.kept("limits")
         rate = send.get("rate") or (1 / max(gap, _LOWEST_RATE) if gap > 0 else 0)
-        rate = max(rate, _LOWEST_RATE) if rate > 0 else 0
-        if rate != (limits[-1] if limits else 0):
-            self._keep("limits", _times).extend((send["time"], rate))
+        if rate > 0 or self._paced:
+            self._paced = self._paced or _times()
+            rate = max(rate, _LOWEST_RATE) if rate > 0 else 0
+            self._paced.extend((send["time"], hash(send.get("clock")), gap, rate))
+
+    def _each_paced(self) -> Iterator[tuple[float, ...]]:
+        return zip(*[iter(self._paced or ())] * 4, strict=True)
 
     def _add_wait(self, record: Record) -> None:
         last = self._keep("last", Counter)
@@ -274,11 +280,11 @@ class Origin:
 
     def _gaps(self) -> tuple[float, float | None]:
         """Return the required and the smallest observed gap, where the margin is thinnest."""
-        pairs = [
-            (key[1], _smallest_gap(times))
-            for key, times in (self._extra or {}).items()
-            if isinstance(key, tuple)
-        ]
+        turns: defaultdict[tuple[float, float], array[float]] = defaultdict(_times)
+        for time, clock, gap, _ in self._each_paced():
+            if gap:
+                turns[clock, gap].append(time)
+        pairs = [(gap, _smallest_gap(times)) for (_, gap), times in turns.items()]
         required, smallest = min(
             pairs or [(0, _smallest_gap(self.sends))], key=lambda pair: pair[1] - pair[0]
         )
