@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import scrapy
+from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309._base.log import Log
 from scrapy_rfc9309._reports.events import Backlog, StillWaiting
@@ -124,6 +125,8 @@ def test_a_file_that_is_given_up_is_an_error(site, caplog):
             yield {"file_urls": [media.url("/a.pdf")]}
 
     files = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
+    caplog.set_level(logging.CRITICAL, "scrapy.pipelines.media")  # Scrapy 2.14 adds an error
+    caplog.set_level(logging.INFO)
     crawl([site().url()], spider=WithFiles, **files)
     named, summary = errors(caplog)
     assert media.url("/a.pdf") in named and "lost 1 request " in summary
@@ -163,11 +166,18 @@ def test_a_job_is_unfinished_until_its_queue_is_empty(site, caplog):
         def parse(self, response):
             yield from response.follow_all(css="a", errback=self.failed)
 
+    def stop_at_the_first_page(crawler):
+        def stop(request):
+            if request.url == shop.url():
+                deferred_from_coro(crawler.engine.close_spider_async(reason="shutdown"))
+
+        crawler.signals.connect(stop, scrapy.signals.response_received, weak=False)
+
     links = "<html><a href=/1></a><a href=/2></a>"
     shop = site(
         "", {"/": Reply(body=links, headers={"Content-Type": "text/html"}), "*": Reply(500)}
     )
-    crawl([shop.url()], spider=Following, JOBDIR="job", CLOSESPIDER_PAGECOUNT=1, **ONE)
+    crawl([shop.url()], spider=Following, JOBDIR="job", prepare=stop_at_the_first_page, **ONE)
     assert report().stdout.startswith("UNFINISHED (2 requests still queued)") and not errors(caplog)
     crawl(spider=Following, JOBDIR="job", **ONE)
     assert report().stdout.startswith("PASSED WITH PROBLEMS (2 of 3 requests failed)")
