@@ -14,7 +14,7 @@ from scrapy.exceptions import IgnoreRequest
 from .._base.origins import origin_of
 from .._base.requests import REDIRECTS
 from .expected import Expected, ExpectedRequests
-from .guard import Guard, Kind, is_http
+from .guard import Guard, Role, is_http
 from .internals import ApiCall, api_of
 from .routes import block, headers_from, owners
 from .tabs import Tab, Visit
@@ -55,13 +55,13 @@ class ApiGate:
 
     async def __call__(self, call: ApiCall) -> APIResponse:
         if call.route:
-            visits, kind = owners(self._guard, self._context, call.route.request)
+            visits, role = owners(self._guard, self._context, call.route.request)
         else:
             tab = _calling_tab.get()
             visits = [tab.visit] if tab else self._guard.tabs.visits_in(self._context.pages)
-            kind = Kind.CALL
+            role = Role.CALL
         try:
-            return await self._follow(call, visits, kind)
+            return await self._follow(call, visits, role)
         except Exception as error:
             ours = isinstance(error, IgnoreRequest) or error is visits[0].error
             if not ours or call.route is None or call.options["url"]:
@@ -70,17 +70,17 @@ class ApiGate:
             await block(call.route)
             raise asyncio.CancelledError from None
 
-    async def _follow(self, call: ApiCall, visits: list[Visit], kind: Kind) -> APIResponse:
+    async def _follow(self, call: ApiCall, visits: list[Visit], role: Role) -> APIResponse:
         """Follow redirects here, because the driver would not ask about them."""
         options, not_before = self._resolve(call), 0.0
         limit = call.options["maxredirects"]
         for _ in range((_MAX_REDIRECTS if limit is None else limit) + 1):
             if not is_http(options["url"]):
                 raise self._error(f"{options['url']!r} is not an http or https URL")
-            admitted = await self._guard.admit(options["url"], visits, kind, not_before)
+            admitted = await self._guard.admit(options["url"], visits, role, not_before)
             if admitted.user_agent:
                 options["headers"]["user-agent"] = admitted.user_agent
-            sent = Expected(options["url"], visits, kind, admitted, by_driver=True)
+            sent = Expected(options["url"], visits, role, admitted, by_driver=True)
             response = await self._send(call, options, sent)
             headers = headers_from(response.headers_array)
             outcome = await self._guard.answered(admitted, response.status, headers)

@@ -16,7 +16,7 @@ from scrapy.http import Headers
 
 from .._base.origins import origin_of
 from .._base.requests import REDIRECTS
-from .guard import Admitted, Guard, Kind, is_http
+from .guard import Admitted, Guard, Role, is_http
 from .internals import api_of
 from .routes import headers_from, headers_in
 from .tabs import Tab, Visit
@@ -148,17 +148,17 @@ class DevToolsGate:
         tab, target = self._tabs.by_frame.get(frame), self._targets.get(frame, {})
         watched = self._pages.get(frame)
         visits = [tab.visit] if tab else self._guess(target, headers)
-        kind = Kind.NAVIGATION if self._is_navigation(event) else Kind.SUBRESOURCE
+        role = Role.NAVIGATION if self._is_navigation(event) else Role.SUBRESOURCE
         if resource == "Document":
             if tab:
                 tab.origins.add(origin_of(url))
-            if kind is Kind.SUBRESOURCE and target.get("type") == "page":
-                kind = Kind.POPUP
+            if role is Role.SUBRESOURCE and target.get("type") == "page":
+                role = Role.POPUP
         by_event = watched if resource in _ASSETS else None
         if by_event and not url.startswith(f"{by_event.origin}/"):
             await by_event.enable_network()
         not_before = await self._next_hop_at(event.get("redirectedRequestId", ""))
-        admitted = await self._guard.admit(url, visits, kind, not_before)
+        admitted = await self._guard.admit(url, visits, role, not_before)
         sent = _Sent(event["requestId"], event.get("networkId", ""), admitted)
         self._sent[sent.id] = sent
         if len(self._sent) > _SENT_REQUESTS_KEPT:

@@ -8,7 +8,7 @@ from time import monotonic
 from urllib.parse import unquote, urlsplit
 
 from .._base.origins import origin_of
-from .guard import Admitted, Kind
+from .guard import Admitted, Role
 from .tabs import Visit
 
 _HOP_LIFETIME = 60  # a browser need not follow a redirect, and does not tell us
@@ -19,7 +19,7 @@ _Key = tuple[str | None, str, str]
 class Expected:
     url: str
     visits: list[Visit]
-    kind: Kind
+    role: Role
     #: Set once the request has passed the gate and the throttle.
     admitted: Admitted | None = None
     not_before: float = 0
@@ -46,7 +46,7 @@ class ExpectedRequests:
         while self._hops and self._hops[0].expires < monotonic():
             self.discard(self._hops.pop(0))
         expires = monotonic() + _HOP_LIFETIME
-        hop = Expected(url, before.visits, before.kind, not_before=not_before, expires=expires)
+        hop = Expected(url, before.visits, before.role, not_before=not_before, expires=expires)
         self._hops.append(self.add(hop))
 
     def take(self, url: str) -> Expected | None:
@@ -70,7 +70,7 @@ class ExpectedRequests:
         own = origin_of(origin)
         for key, waiting in self._by_url.items():
             for request in waiting if key[0] == own else ():
-                if request.kind is Kind.SUBRESOURCE and not request.by_driver:
+                if request.role is Role.SUBRESOURCE and not request.by_driver:
                     request.admitted = None
 
 

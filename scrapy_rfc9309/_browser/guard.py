@@ -12,11 +12,10 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._admission import Admission, Attempt, Handling
-from .._base import requests
 from .._base.bounds import Bounds
 from .._base.log import Log
 from .._base.origins import origin_of
-from .._base.requests import IDEMPOTENT, REDIRECTS, OutgoingRequest, checked_origin
+from .._base.requests import IDEMPOTENT, REDIRECTS, Kind, OutgoingRequest, checked_origin
 from .._base.waiting import Reason, TurnedBack, Wait
 from .crawl import Download, Identity
 from .tabs import Tabs, Visit
@@ -25,7 +24,7 @@ _T = TypeVar("_T")
 _LONG_WAIT = 3.0
 
 
-class Kind(Enum):
+class Role(Enum):
     NAVIGATION = auto()  # of the main frame of a request's page
     POPUP = auto()
     SUBRESOURCE = auto()
@@ -74,13 +73,13 @@ class Guard:
         return Visit(request, agent, user_agent, bypass, download, identity.purposes_of(request))
 
     async def admit(
-        self, url: str, visits: list[Visit], kind: Kind = Kind.SUBRESOURCE, not_before: float = 0
+        self, url: str, visits: list[Visit], role: Role = Role.SUBRESOURCE, not_before: float = 0
     ) -> Admitted:
         """Return when an http(s) request may leave, or raise why it may not."""
         try:
-            return await on_loop(self._loop, self._admit(url, visits, kind, not_before))
+            return await on_loop(self._loop, self._admit(url, visits, role, not_before))
         except Exception as error:
-            if kind is Kind.NAVIGATION:
+            if role is Role.NAVIGATION:
                 visits[0].navigation_stopped(error)
             raise
 
@@ -95,14 +94,14 @@ class Guard:
         self._loop.call_soon_threadsafe(admitted.attempt.failed, timed_out)
 
     async def _admit(
-        self, url: str, visits: list[Visit], kind: Kind, not_before: float
+        self, url: str, visits: list[Visit], role: Role, not_before: float
     ) -> Admitted:
-        navigation = kind is Kind.NAVIGATION
-        deadline = self.now() + self.bounds.subresource_wait if kind is Kind.SUBRESOURCE else inf
+        navigation = role is Role.NAVIGATION
+        deadline = self.now() + self.bounds.subresource_wait if role is Role.SUBRESOURCE else inf
         for visit in visits:  # a request that may be any page's must be allowed for all
             download = visit.download if navigation else None
             first = download.attempt if download and (download.unsent or visit.has_permit) else None
-            outgoing = self._describe(url, visit, kind, not_before)
+            outgoing = self._describe(url, visit, role, not_before)
             attempt = self.admission.attempt(outgoing, recorded=bool(first and first.recorded))
             while wait := attempt.decide():
                 await self._wait(attempt, wait, visit, navigation, deadline)
@@ -148,8 +147,8 @@ class Guard:
         if long and not wait.too_long and wait.reason in (Reason.PAUSE, Reason.OUTAGE):
             raise TurnedBack(wait.until)
 
-    def _describe(self, url: str, visit: Visit, kind: Kind, not_before: float) -> OutgoingRequest:
-        origin, page = checked_origin(url), kind in (Kind.NAVIGATION, Kind.POPUP)
+    def _describe(self, url: str, visit: Visit, role: Role, not_before: float) -> OutgoingRequest:
+        origin, page = checked_origin(url), role in (Role.NAVIGATION, Role.POPUP)
         assert origin
         return OutgoingRequest(
             url,
@@ -157,11 +156,11 @@ class Guard:
             origin,
             visit.agent,
             visit.request,
-            requests.Kind.PAGE if page else requests.Kind.SUBRESOURCE,
+            Kind.PAGE if page else Kind.SUBRESOURCE,
             "browser",
             visit.bypass,
             visit.purposes,
-            visit.download.refusals if visit.download and kind is Kind.NAVIGATION else 0,
+            visit.download.refusals if visit.download and role is Role.NAVIGATION else 0,
             not_before,
         )
 

@@ -23,22 +23,22 @@ from scrapy.http import Headers
 
 from .._base.origins import origin_of
 from .expected import Expected, ExpectedRequests
-from .guard import Guard, Kind, is_http
+from .guard import Guard, Role, is_http
 from .internals import api_of
 from .tabs import Tab, Visit
 from .timeouts import bounded
 
 
-def owners(guard: Guard, context: BrowserContext, request: Request) -> tuple[list[Visit], Kind]:
+def owners(guard: Guard, context: BrowserContext, request: Request) -> tuple[list[Visit], Role]:
     with suppress(api_of(request).Error):  # a service worker's request has no frame
         frame = request.frame
         if tab := guard.tabs.by_page.get(frame.page):
             if not request.is_navigation_request():
-                return [tab.visit], Kind.SUBRESOURCE
+                return [tab.visit], Role.SUBRESOURCE
             with suppress(ValueError):
                 tab.origins.add(origin_of(request.url))
-            return [tab.visit], Kind.SUBRESOURCE if frame.parent_frame else Kind.NAVIGATION
-    return guard.tabs.visits_in(context.pages), Kind.SUBRESOURCE
+            return [tab.visit], Role.SUBRESOURCE if frame.parent_frame else Role.NAVIGATION
+    return guard.tabs.visits_in(context.pages), Role.SUBRESOURCE
 
 
 def headers_from(fields: Iterable[Mapping[str, Any]]) -> Headers:
@@ -83,8 +83,8 @@ class RouteGate:
         expected = self._requests.get(request)
         try:
             if expected and not expected.admitted:
-                visits, kind = expected.visits, expected.kind
-                expected.admitted = await self._guard.admit(request.url, visits, kind)
+                visits, role = expected.visits, expected.role
+                expected.admitted = await self._guard.admit(request.url, visits, role)
         except Exception:
             self._on_end(request)
             with suppress(self._error):

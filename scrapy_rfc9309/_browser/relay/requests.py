@@ -15,7 +15,7 @@ from scrapy.http import Headers
 from ..._admission import Handling
 from ..._base.requests import REDIRECTS
 from ..expected import Expected, ExpectedRequests
-from ..guard import Guard, Kind
+from ..guard import Guard, Role
 from .server import Connection, Relay, relay_certificate
 from .upstream import Upstream
 
@@ -37,8 +37,8 @@ class RequestRelay(Relay):
         if expected := self.expected.take(url):
             return expected
         page = (headers.get("Referer") or headers.get("Origin") or b"").decode("latin-1")
-        kind = Kind.POPUP if headers.get("Sec-Fetch-Dest") == b"document" else Kind.SUBRESOURCE
-        return Expected(url, self._guard.tabs.visits_showing(page), kind)
+        role = Role.POPUP if headers.get("Sec-Fetch-Dest") == b"document" else Role.SUBRESOURCE
+        return Expected(url, self._guard.tabs.visits_showing(page), role)
 
     def _verifies(self, expected: Expected | None) -> bool:
         return self._verify and not (expected and expected.ignore_https_errors)
@@ -50,7 +50,7 @@ class RequestRelay(Relay):
             return
         if will_retry:
             self.expected.add_hop(expected, expected.url, 0)
-        elif expected.kind is Kind.NAVIGATION and not expected.visits[0].committed:
+        elif expected.role is Role.NAVIGATION and not expected.visits[0].committed:
             expected.visits[0].error = Error(expected.failure)
 
     async def _answered(self, expected: Expected, status: int, headers: Headers) -> Handling:

@@ -17,7 +17,7 @@ from scrapy.http import Headers
 from ..._admission import Handling
 from ..._base.tls import throwaway_certificate
 from ..expected import Expected
-from ..guard import Guard, Kind
+from ..guard import Guard, Role
 from ..timeouts import bounded, first_of
 from .messages import Channel, Fields, Reply, headers_of, with_field
 from .peers import Peer, Peers
@@ -178,10 +178,10 @@ class Relay(ABC):
     async def _admit(self, expected: Expected, url: str) -> bool:
         try:
             expected.admitted = expected.admitted or await self._guard.admit(
-                url, expected.visits, expected.kind, expected.not_before
+                url, expected.visits, expected.role, expected.not_before
             )
         except Exception as error:
-            if not isinstance(error, IgnoreRequest) and expected.kind is not Kind.NAVIGATION:
+            if not isinstance(error, IgnoreRequest) and expected.role is not Role.NAVIGATION:
                 self._guard.log.error(f"A browser's request was stopped by {error!r}")
             return False
         return True
@@ -205,7 +205,7 @@ class Relay(ABC):
         assert connection.site
         if expected and not expected.by_driver:
             await self._answered(expected, status, headers_of(reply))
-            if expected.kind is Kind.NAVIGATION and expected.visits[0].will_retry(status):
+            if expected.role is Role.NAVIGATION and expected.visits[0].will_retry(status):
                 await browser.stream.write(_NO_CONTENT)
                 return False
         fields = reply.headers.raw_items()

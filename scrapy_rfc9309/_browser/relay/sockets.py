@@ -11,7 +11,7 @@ from scrapy.http import Headers
 
 from ..._base.tls import key_hash, throwaway_certificate
 from ..expected import Expected
-from ..guard import Guard, Kind
+from ..guard import Guard, Role
 from .messages import Channel
 from .peers import Peer
 from .server import Connection, Relay, relay_certificate
@@ -64,4 +64,4 @@ class SocketRelay(Relay):
         if b"Sec-WebSocket-Key" not in headers:
             return None
         page = (headers.get("Origin") or b"").decode("latin-1")
-        return Expected(url, self._guard.tabs.visits_showing(page), Kind.SUBRESOURCE)
+        return Expected(url, self._guard.tabs.visits_showing(page), Role.SUBRESOURCE)
