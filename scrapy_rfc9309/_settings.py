@@ -6,17 +6,16 @@ import json
 import os
 from dataclasses import dataclass
 from math import isfinite
-from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings
-from scrapy.utils.project import data_path
 
 from ._base.text import did_you_mean
 from ._robots.agents import Agent, read_agent
 from ._robots.overrides import Override, read_overrides
 from ._robots.rules.extensions import FOREVER
 from ._robots.usage import read_purposes
+from ._stores.project import Folders, project_file
 
 #: Each number's default, least value, and what it must be.
 _NUMBERS = {
@@ -41,7 +40,6 @@ _NAMES = [
     "RFC9309_QUOTA_HEADERS",
     "RFC9309_SCOPE",
 ]
-_STORE_FILE = "rfc9309.sqlite"
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,8 @@ class Config:
     max_size: int
     max_pause: float
     max_refusals: int
-    store: str
+    #: A URL, or else the folders that keep files beside the project's store.
+    store: str | Folders
     overrides: list[Override]
     page_directives: frozenset[str]
     audit_log: str | None
@@ -84,7 +83,7 @@ def read_config(settings: BaseSettings) -> Config:
     own_parser = settings.getpriority("ROBOTSTXT_PARSER")
     enforcing = _choice(settings, "RFC9309_MODE", "enforce", "observe") == "enforce"
     retry_enabled = _flag(settings, "RETRY_ENABLED")
-    store = _text(settings, "RFC9309_STORE", "a URL") or _default_store(settings)
+    store = _text(settings, "RFC9309_STORE", "a URL") or _folders(settings)
     return Config(
         enforcing=enforcing,
         obey=_flag(settings, "ROBOTSTXT_OBEY") or not enforcing,
@@ -112,6 +111,11 @@ def read_config(settings: BaseSettings) -> Config:
         quota_headers=_flag(settings, "RFC9309_QUOTA_HEADERS", True),
         scope=_choice(settings, "RFC9309_SCOPE", "origin", "host", "domain"),
     )
+
+
+def store_url(settings: BaseSettings) -> str:
+    """Return the store that the project's crawls share. Raise StoreError if it can have none."""
+    return _text(settings, "RFC9309_STORE", "a URL") or f"sqlite:///{project_file()}"
 
 
 def is_observing(settings: BaseSettings) -> bool:
@@ -164,12 +168,10 @@ def _text(settings: BaseSettings, name: str, accepted: str) -> str | None:
     return str(given) if given else None
 
 
-def _default_store(settings: BaseSettings) -> str:
-    if settings["JOBDIR"]:
-        return f"sqlite:///{Path(settings['JOBDIR'], _STORE_FILE)}"
-    if settings.getbool("HTTPCACHE_ENABLED"):
-        return f"sqlite:///{Path(data_path(settings['HTTPCACHE_DIR']), _STORE_FILE)}"
-    return "memory://"
+def _folders(settings: BaseSettings) -> Folders:
+    job = str(settings["JOBDIR"]) if settings["JOBDIR"] else None
+    cached = settings.getbool("HTTPCACHE_ENABLED")
+    return Folders(job, str(settings["HTTPCACHE_DIR"] or ".") if cached else None)
 
 
 def _directives(given: object) -> frozenset[str]:

@@ -52,6 +52,12 @@ def given(clock=None, **bounds):
     return {"EXTENSIONS": {type("Given", (ThrottleExtension,), attributes): 0}}
 
 
+def alone(settings):
+    """A test's crawls are independent, unless it gives a folder or RFC9309_STORE, be that None."""
+    has_folder = settings.get("JOBDIR") or settings.get("HTTPCACHE_ENABLED")
+    return settings if has_folder else {"RFC9309_STORE": "memory://"} | settings
+
+
 def redirect(to, status=302, **headers):
     return Reply(status, headers={"Location": to, **headers})
 
@@ -166,7 +172,7 @@ class Outcome:
 
 def start(requests=(), *, spider=Probe, attributes=None, meta=None, prepare=None, **settings):
     """Return a crawler and the Deferred of its crawl."""
-    runner = CrawlerRunner(SETTINGS | settings)
+    runner = CrawlerRunner(SETTINGS | alone(settings))
     crawler = runner.create_crawler(spider)
     if prepare:
         prepare(crawler)
@@ -211,7 +217,7 @@ class Worker:
 
     def __init__(self, folder, name, urls, *, files=(), meta=None, clock_skew=0, **settings):
         self._result, self._log = folder / f"{name}.json", folder / f"{name}.log"
-        job = {"urls": list(urls), "files": list(files), "settings": SETTINGS | settings}
+        job = {"urls": list(urls), "files": list(files), "settings": SETTINGS | alone(settings)}
         (folder / f"{name}.job").write_text(
             json.dumps(job | {"clock_skew": clock_skew, "meta": meta or {}})
         )
