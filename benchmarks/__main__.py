@@ -3,7 +3,7 @@
 import argparse
 import resource
 
-from . import crawls, fleet, limiters, limits, memory, parsing, rendering
+from . import crawls, fleet, jobs, limiters, limits, memory, parsing, rendering
 
 GROUPS = {
     "parsing": parsing.parsing,
@@ -11,6 +11,7 @@ GROUPS = {
     "scale": crawls.scale,
     "paused": crawls.paused,
     "memory": memory.memory,
+    "jobs": jobs.jobs,
     "stores": fleet.stores,
     "browser": rendering.browser,
     "limit": fleet.limit,

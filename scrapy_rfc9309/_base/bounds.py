@@ -15,5 +15,9 @@ class Bounds:
     overflow: int = 1000
     #: Queued requests, all of them waiting, at which no more start requests are asked for.
     backlog: int = 10_000
+    #: Disk queues of a JOBDIR that are open at once. Each takes a file descriptor or two.
+    open_queues: int = 32
+    #: Bytes of pages that wait for media, from all origins, at which the whole crawl waits.
+    waiting_pages_bytes: int = 128 << 20
     #: Seconds for which what a page loads waits for a pause or for robots.txt.
     subresource_wait: float = 10.0

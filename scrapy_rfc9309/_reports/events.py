@@ -169,12 +169,6 @@ class LeftWaiting(NamedTuple):
     kept: bool
 
 
-class ScraperFull(NamedTuple):
-    """Items that wait for this origin's media hold up the crawl."""
-
-    origin: str
-
-
 class Events:
     """Calls a listener's method `on_sent` for each `Sent`, `on_gave_up` for a `GaveUp`, etc."""
 

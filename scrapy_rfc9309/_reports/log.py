@@ -24,7 +24,6 @@ from .events import (
     Outage,
     PolicyRead,
     Recovered,
-    ScraperFull,
     StillWaiting,
 )
 from .phrases import counted, per_second, span
@@ -104,13 +103,6 @@ class LogLines:
                 f"answered {event.status} for {event.request.site_url}, which turns crawlers away"
             )
             self._once(event.request.origin, "blocked", logging.INFO, line)
-
-    def on_scraper_full(self, event: ScraperFull) -> None:
-        line = (
-            "items that wait for this origin's media fill SCRAPER_SLOT_MAX_ACTIVE_SIZE, which "
-            "holds up the whole crawl. Raise that setting to let other origins go on."
-        )
-        self._once(event.origin, "media", logging.WARNING, line)
 
     def on_still_waiting(self, event: StillWaiting) -> None:
         now = self._clock.now()

@@ -350,6 +350,28 @@ def test_concurrency_limits_hold_across_a_hosts_origins(site, settings, limit):
     assert most_at_once(*shops) == limit
 
 
+def test_concurrent_requests_holds_when_thousands_of_waiters_wake_together(site):
+    """One pause holds 2,000 ports of a host. Half of them still need their robots.txt."""
+    used_up = Reply(429, headers={"Retry-After": "4", "RateLimit-Remaining": "0"})
+    proxy = site("", {"*": ["", used_up, Reply(delay=0.03)]})
+
+    class Crowd(Probe):
+        async def start(self):
+            yield self.request("http://shop.example/")
+            while not self.crawler.stats.get_value("rfc9309/pauses"):
+                await self.crawler.signals.wait_for(scrapy.signals.scheduler_empty)
+            for port in range(2000, 4000):
+                request = self.request(f"http://shop.example:{port}/")
+                request.meta.update(download_slot=str(port), dont_obey_robotstxt=port % 2)
+                self.crawler.engine.crawl(request)
+
+    limits = {"CONCURRENT_REQUESTS": 4, "RFC9309_SCOPE": "host", "CLOSESPIDER_PAGECOUNT": 200}
+    crawl(spider=Crowd, meta={"proxy": proxy.url("")}, **limits)
+    del proxy.hits[200:]  # the close aborts fetches, which the server goes on answering
+    kinds = {hit.path.endswith("robots.txt") for hit in proxy.hits[2:]}
+    assert kinds == {True, False} and most_at_once(proxy) == 4
+
+
 class MediaSpider(Probe):
     def parse(self, response):
         yield {"file_urls": self.files}
@@ -367,19 +389,6 @@ def test_media_downloads_wait_too(site):
     )
     assert_quiet(bucket, 1)
     assert len(list(Path("files/full").iterdir())) == 8
-
-
-def test_waiting_media_that_holds_up_the_crawl_is_logged(site, caplog):
-    bucket = site("", {"*": [refusal(0.5), "ok"]})
-    attributes = {"files": [bucket.url()]}
-    crawl(
-        [site().url()],
-        spider=MediaSpider,
-        attributes=attributes,
-        SCRAPER_SLOT_MAX_ACTIVE_SIZE=1,
-        **FILES,
-    )
-    assert caplog.text.count("holds up the whole crawl") == 1
 
 
 def test_the_spider_is_not_idle_while_a_request_waits(site):
@@ -413,10 +422,7 @@ def test_a_wait_is_logged_and_signalled(site, caplog):
     )
     origin, cause = shop.url(""), "answered 429 with Retry-After"
     assert heard == [(origin, 1.5, cause), origin] and outcome.stats["rfc9309/pauses"] == 1
-    assert any(
-        f"{origin}: {cause}, " in line and "to go; 5 requests waiting" in line
-        for line in caplog.messages
-    )
+    assert f"Origins that are waiting (1):\n  {origin}: {cause}; 5 requests waiting" in caplog.text
     assert f"delayed this crawl:\n  {origin}: 1 pauses, 1 refused by the site" in "".join(
         caplog.messages
     )

@@ -11,6 +11,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.misc import build_from_crawler
 
 from ..._queues.requeue import start_delay
+from ..downloader.media import working_for
 from .crawl import Crawl
 from .extension import crawl_of
 from .settings import extend, fallback
@@ -31,6 +32,8 @@ class Scheduler(BaseScheduler):
             scheduler.__class__ = extend(type(scheduler), _Waiting)
         scheduler._rfc9309 = crawl = crawl_of(crawler)
         crawl.scheduler = scheduler
+        if crawl.engine:
+            crawl.downloads.media.attach(crawl.engine, crawl.bounds)
         return scheduler
 
 
@@ -53,6 +56,8 @@ class _Waiting(_Base):
         return super().enqueue_request(request, *args, **kwargs)
 
     def next_request(self, *args: Any, **kwargs: Any) -> Request | None:
+        # The engine's turn runs in a copy of the context of whichever page asked for the turn.
+        working_for.set(None)
         overflow = self._rfc9309.overflow
         take = partial(super().next_request, *args, **kwargs)
         if overflow is None or self._rfc9309_asking:  # one that skips requests calls itself

@@ -3,6 +3,8 @@
 1. In the scheduler, with its bucket asleep, if the wait has a known end and the request has not
    passed the middlewares. A limit that only they have brought on sends it there too.
 2. In place, outside CONCURRENT_REQUESTS, otherwise.
+
+A request that skipped the scheduler cannot go back there, so its page goes in its place.
 """
 
 from __future__ import annotations
@@ -16,8 +18,11 @@ from ..._admission import Attempt
 from ..._base.lifecycle import Halted
 from ..._base.waiting import Reason, TurnedBack, Wait
 from ..._queues.buckets import SHORT_WAIT, Bucket
+from ..._queues.repeats import MEDIA_OF
 from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filters, start_delay
+from ...exceptions import OriginPaused
 from .download import Download
+from .media import working_for
 
 if TYPE_CHECKING:
     from .downloads import Downloads
@@ -44,6 +49,7 @@ class QueuedDownload(Download):
         #: None if the request skipped the scheduler, as media requests do.
         self.bucket = bucket
         self.scheduled = self._counts_as_unsent = bucket is not None
+        self._owner = None if self.scheduled else working_for.get()
         # A request that leaves a postponed group came from a memory queue, so it cannot be kept.
         self._can_be_kept = not (bucket and bucket.group.sleep and bucket.group.sleep.postponed)
         if meta := request.meta:
@@ -51,6 +57,8 @@ class QueuedDownload(Download):
                 start_delay(request, self._since)
             self.refusals, self._passes = meta.pop(REFUSALS, 0), meta.pop(PASSES, 0)
             self.not_before, self._held_by = meta.pop(NOT_BEFORE, 0), meta.pop(HELD_BY, "")
+            if self._held_by.startswith(MEDIA_OF):  # that bucket sleeps only for the media
+                self._held_by = ""
             if (self.refusals or self._passes) and downloads.foreign:
                 self._mark_as_retry()
 
@@ -114,6 +122,10 @@ class QueuedDownload(Download):
             if requeued := self._wait_in_scheduler(wait):
                 return requeued
             self.bucket.group.one_at_a_time = True
+        elif self._owner:
+            if wait.too_long or self._admission.lifecycle.closing:
+                self._leave_to_its_page(attempt, wait)
+            self._all.media.waits(self._owner, attempt.request.origin, wait)
         self._waited = True
         self._in_queue |= wait.reason is Reason.BUSY and attempt.verdict is not None
         # The page holds the concurrency slot for its robots.txt fetch.
@@ -121,6 +133,14 @@ class QueuedDownload(Download):
             self._all.concurrency.suspend(self.request, wait)
         await attempt.sit_out(wait)
         return None
+
+    def _leave_to_its_page(self, attempt: Attempt, wait: Wait) -> None:
+        """Raise OriginPaused if the page that made the request could be queued again."""
+        url, origin = attempt.request.site_url, attempt.request.origin
+        if self._owner and self._all.media.put_off(self._owner, origin, wait):
+            self.requeued = True
+            why = wait.cause if wait.too_long else "the crawl is closing"
+            raise OriginPaused(url, origin, f"{why}; the page that needs the URL is queued again")
 
     def _wait_in_scheduler(self, wait: Wait) -> Request | None:
         buckets = self._all.buckets
@@ -180,6 +200,8 @@ class QueuedDownload(Download):
     def _turned_back(self, error: TurnedBack | Halted) -> Request | None:
         if self.scheduled and (isinstance(error, Halted) or self._admission.lifecycle.closing):
             return self.requeue()
+        if self.attempt and isinstance(error, Halted):
+            self._leave_to_its_page(self.attempt, Wait(Reason.BUSY, str(error)))
         return super()._turned_back(error)
 
     def _has_left(self, attempt: Attempt) -> None:

@@ -1,0 +1,222 @@
+"""The pages that wait for a request which skips the scheduler, as media requests do.
+
+A context variable leads from `engine.download_async` to the page whose callback or item made the
+call. Once such a request has to wait, its page counts against its own origin (see `holds`). If the
+run cannot sit out the wait and its queue persists, the page is queued again (see `repeats`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from scrapy import Request
+from scrapy.core.engine import ExecutionEngine
+from scrapy.http import Response
+from scrapy.utils.defer import ensure_awaitable
+
+from ..._base.bounds import Bounds
+from ..._base.log import Log
+from ..._base.origins import origin_of
+from ..._base.waiting import Wait
+from ..._queues.buckets import Buckets
+from ..._queues.repeats import MEDIA_OF, START_ITEM, can_be_stored, item_again, page_again
+from ..._queues.requeue import HELD_BY, site_url_of
+from .. import internals
+
+_LEAST_SIZE = 1024  # what Scrapy counts for a small response
+_ORIGINS_LOGGED = 100
+
+
+class Page:
+    """A response in the scraper, or an item of `Spider.start` in the pipelines."""
+
+    #: None for a start item.
+    request: Request | None = None
+    #: The response, the failure or the start item. None if it cannot be made again.
+    source: object = None
+    #: The request's meta and cb_kwargs, before the callback could change them.
+    arguments: dict[str, Any] = {}
+    #: Its origin and size, from its first wait to its end.
+    held: tuple[str, int] | None = None
+    queued_again = ended = False
+
+
+class File:
+    """A URL that a media pipeline downloads once, for all the items that ask meanwhile."""
+
+    def __init__(self) -> None:
+        self.pages: list[Page] = []
+        #: The origin that it waits for, and the wait.
+        self.waiting: tuple[str, Wait] | None = None
+        self.put_off = False
+
+
+#: What the running code works for.
+working_for: ContextVar[Page | File | None] = ContextVar("working_for", default=None)
+
+
+class Media:
+    # Set by `attach`, before which there are no pages:
+    _engine: ExecutionEngine
+    _bounds: Bounds
+
+    def __init__(self, buckets: Buckets, log: Log) -> None:
+        self._buckets, self._log = buckets, log
+        self._pages: dict[int, Page] = {}  # by the id of the response or failure
+        self._files: dict[tuple[int, bytes], File] = {}
+        self._waiting_size = 0
+        self._logged: set[str] = set()
+
+    def attach(self, engine: ExecutionEngine, bounds: Bounds) -> None:
+        """Stand in front of the scraper and the media pipelines. No signal marks these moments."""
+        self._engine, self._bounds = engine, bounds
+        internals.wrap(engine.scraper, "enqueue_scrape", self._scrape)
+        internals.wrap(engine.scraper, "start_itemproc_async", self._process_item)
+        internals.around_media_requests(engine, self._process_file)
+
+    def waits(self, owner: Page | File, origin: str, wait: Wait) -> None:
+        """Note that a request for `owner` has to wait for `origin`."""
+        if isinstance(owner, File):
+            owner.waiting = origin, wait
+        for page in _pages_of(owner):
+            self._hold(page, origin, wait)
+
+    def put_off(self, owner: Page | File, origin: str, wait: Wait) -> bool:
+        """Queue the pages of `owner` again. Return whether a later run would find any."""
+        kept = [page for page in _pages_of(owner) if self._queue_again(page, origin, wait)]
+        if kept and isinstance(owner, File):
+            owner.waiting, owner.put_off = (origin, wait), True
+        return bool(kept)
+
+    def _scrape(
+        self, scrape: Callable[..., Any], result: Any, request: Request, *args: Any, **kwargs: Any
+    ) -> Any:
+        page = self._pages[id(result)] = Page()
+        if START_ITEM in request.meta:
+            page.source = item = request.meta.pop(START_ITEM)
+            request.callback = lambda response: [deepcopy(item)]
+        else:
+            page.request, page.source = request, result
+            if self._buckets.persistent:
+                page.arguments = {"meta": dict(request.meta), "cb_kwargs": dict(request.cb_kwargs)}
+        token = working_for.set(page)
+        try:
+            return scrape(result, request, *args, **kwargs).addBoth(self._scraped, page, id(result))
+        finally:
+            working_for.reset(token)
+
+    def _scraped(self, outcome: Any, page: Page, key: int) -> Any:
+        self._pages.pop(key, None)
+        self._end(page)
+        return outcome
+
+    async def _process_item(
+        self, process: Callable[..., Awaitable[None]], item: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        # Without asyncio, the context does not reach from a response to its items.
+        response = kwargs.get("response")
+        page = Page() if response is None else self._pages.get(id(response))
+        if page and response is None and self._buckets.persistent:
+            with suppress(Exception):
+                page.source = deepcopy(item)  # before a pipeline changes the item
+        token = working_for.set(page)
+        try:
+            await process(item, *args, **kwargs)
+        finally:
+            with suppress(ValueError):  # the garbage collector ends a coroutine in another context
+                working_for.reset(token)
+            if page and response is None:
+                self._end(page)
+                internals.start_item_ended(self._engine)
+
+    async def _process_file(
+        self, process: Callable[..., Any], request: Request, info: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        page, processing = working_for.get(), partial(process, request, info, *args, **kwargs)
+        if not isinstance(page, Page):
+            return await ensure_awaitable(processing())
+        fingerprint = self._engine.crawler.request_fingerprinter.fingerprint(request)
+        key = id(info), fingerprint
+        file = self._files.get(key) or self._files.setdefault(key, File())
+        file.pages.append(page)
+        if file.waiting:
+            (self._queue_again if file.put_off else self._hold)(page, *file.waiting)
+        token = working_for.set(file)
+        try:
+            return await ensure_awaitable(processing())
+        finally:
+            with suppress(ValueError):
+                working_for.reset(token)
+            if self._files.get(key) is file:
+                del self._files[key]
+                if file.put_off:  # or the pipeline would answer the next item with this failure
+                    info.downloaded.pop(fingerprint, None)
+
+    def _hold(self, page: Page, origin: str, wait: Wait) -> None:
+        if page.held or page.ended or page.request is None:
+            return
+        try:
+            own = origin_of(str(site_url_of(page.request)))
+        except ValueError:
+            own = None
+        body = page.source.body if isinstance(page.source, Response) else b""
+        page.held = str(own), max(len(body), _LEAST_SIZE)
+        self._buckets.holds.add(*page.held, _cause(origin, wait))
+        self._count_waiting(page.held[1])
+        if self._waiting_size > self._bounds.waiting_pages_bytes:
+            line = "so many origins have pages that wait for media that the whole crawl waits"
+            self._log_once("full", f"{origin}: {line}")
+
+    def _end(self, page: Page) -> None:
+        # Timers and connections keep the context in which they were made, and so the page.
+        page.ended, page.request, page.source, page.arguments = True, None, None, {}
+        if page.held:
+            self._buckets.holds.remove(*page.held)
+            self._count_waiting(-page.held[1])
+
+    def _count_waiting(self, size: int) -> None:
+        most, before = self._bounds.waiting_pages_bytes, self._waiting_size
+        self._waiting_size += size
+        internals.widen_scraper(self._engine, min(before + size, most) - min(before, most))
+        self._buckets.wake()
+
+    def _queue_again(self, page: Page, origin: str, wait: Wait) -> bool:
+        if page.queued_again or page.source is None or not self._buckets.persistent:
+            return page.queued_again and not page.ended
+        if page.request:
+            request = page_again(page.request.replace(**page.arguments), page.source)
+        else:
+            request = item_again(page.source, origin)
+        if request is None or not can_be_stored(request, self._engine.spider):
+            return False
+        request.meta[HELD_BY] = f"{MEDIA_OF}{origin}"
+        bucket = self._buckets.bucket_of(request)
+        if wait.too_long:
+            # Each waking fetches the pages again, and only our own waits can be lifted early.
+            event = wait.event if wait.own else None
+            postponed = wait._replace(cause=_cause(origin, wait), event=event)
+            self._buckets.put_to_sleep(bucket.group, postponed, postponed=True)
+        self._buckets.changed(bucket)
+        self._engine.crawl(request)
+        page.queued_again = True
+        line = "pages whose files have to wait are queued again, so their items will repeat"
+        self._log_once(origin, f"{origin}: {line}")
+        return True
+
+    def _log_once(self, topic: str, line: str) -> None:
+        if topic not in self._logged and len(self._logged) < _ORIGINS_LOGGED:
+            self._logged.add(topic)
+            self._log.info(line)
+
+
+def _pages_of(owner: Page | File) -> list[Page]:
+    return owner.pages if isinstance(owner, File) else [owner]
+
+
+def _cause(origin: str, wait: Wait) -> str:
+    return f"has pages that wait for files of {origin} ({wait.cause})"

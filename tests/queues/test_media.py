@@ -1,0 +1,207 @@
+"""A persistent queue loses no file, and a waiting media host holds back only its own pages."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+import scrapy
+from scrapy.utils.defer import deferred_from_coro
+
+from scrapy_rfc9309 import OriginPaused
+from scrapy_rfc9309.testing import Reply
+
+from ..stores.test_fleet import on_scrapy_redis
+from ..support import (
+    Probe,
+    SkippingClock,
+    crawl,
+    delay,
+    finish,
+    given,
+    once,
+    pages,
+    redirect,
+    refusal,
+    served,
+    start,
+    until,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
+FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
+JOB = FILES | {"JOBDIR": "job"}
+
+
+class Shop(Probe):
+    """A page's body lists its files."""
+
+    def parse(self, response):
+        super().parse(response)
+        yield {"file_urls": response.text.split()}
+
+
+def shop_of(site, cdn, padding=0):
+    return site("", {"*": lambda hit: cdn.url(f"{hit.path}.pdf") + " " * padding})
+
+
+def stored():
+    return len(list(Path("files").glob("full/*")))
+
+
+def a_day_later():
+    clock = SkippingClock()
+    clock.skipped = 86400
+    return given(clock)
+
+
+def crawl_until(holds, *args, **options):
+    crawler, done = start(*args, **options)
+    once(holds, lambda: deferred_from_coro(crawler.engine.close_spider_async(reason="shutdown")))
+    return finish(crawler, done)
+
+
+def assert_nothing_given_up(caplog):
+    assert "giving up" not in caplog.text and "The crawl lost" not in caplog.text
+
+
+@pytest.mark.parametrize("queue", ["jobdir", "scrapy-redis"])
+@pytest.mark.parametrize("reason", ["origin_paused", "robots_unreachable"])
+def test_files_arrive_after_a_wait_too_long_for_one_run(site, request, caplog, queue, reason):
+    outage = reason == "robots_unreachable"
+    cdn = site(Reply(503)) if outage else site("", {"*": refusal(7200)})
+    shop, settings = shop_of(site, cdn), FILES | {"RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
+    if queue == "jobdir":
+        settings["JOBDIR"] = "job"
+    else:
+        settings |= on_scrapy_redis(request.getfixturevalue("redis_server").url)
+        settings["RFC9309_STORE"] = "memory://"
+    first = crawl(pages(shop, 6), spider=Shop, **settings)
+    assert first.stats["finish_reason"] == reason and len(shop.pages) == 6
+    assert "their items will repeat" in caplog.text
+    cdn.routes |= {"/robots.txt": "", "*": "ok"}
+    second = crawl(spider=Shop, **settings | {"RFC9309_STORE": "memory://"}, **a_day_later())
+    assert second.stats["finish_reason"] == "finished" and stored() == 6
+    assert_nothing_given_up(caplog)
+
+
+@pytest.mark.parametrize(
+    "reactor", ["asyncioreactor.AsyncioSelectorReactor", "selectreactor.SelectReactor"]
+)
+def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
+    cdn, shop = site("", {"*": [refusal(4), "ok"]}), site()
+    job = JOB | {"files": pages(cdn, 3), "TWISTED_REACTOR": f"twisted.internet.{reactor}"}
+    first = worker([shop.url()], **job)
+    until(lambda: "pausing" in first.log)
+    first.process.send_signal(signal.SIGINT)
+    first.wait()
+    assert stored() < 3 and "giving up" not in first.log
+    worker([], **job).wait()
+    assert stored() == 3 and len(served(cdn)) == 3
+
+
+def test_a_page_is_fetched_again_in_the_same_run_once_the_pause_ends(site):
+    cdn, slow = site("", {"*": [refusal(1), "ok"]}), site(delay(0.4), {"*": ""})
+    shop = shop_of(site, cdn)
+    outcome = crawl([shop.url("/a"), *pages(slow, 7)], spider=Shop, RFC9309_MAX_PAUSE=0.5, **JOB)
+    assert outcome.stats["finish_reason"] == "finished"
+    assert stored() == 1 and len(shop.pages) == 2
+
+
+def test_a_post_is_not_sent_twice(site):
+    cdn = site("", {"*": [refusal(7200), "ok"]})
+    headers = {"Set-Cookie": "session=secret", "Content-Type": "text/html; charset=cp1251"}
+    shop = site("", {"*": Reply(body=cdn.url("/a.pdf"), headers=headers)})
+    (before,) = crawl([scrapy.Request(shop.url(), method="POST")], spider=Shop, **JOB).responses
+    assert not any(b"secret" in f.read_bytes() for f in Path("job").rglob("*") if f.is_file())
+    (after,) = crawl(spider=Shop, RFC9309_STORE="memory://", **JOB, **a_day_later()).responses
+    assert stored() == 1 and len(shop.pages) == 1
+    assert (type(after), after.text, after.encoding) == (type(before), before.text, "cp1251")
+
+
+def test_a_redirected_page_comes_back_with_the_meta_that_it_had(site):
+    cdn = site("", {"*": [refusal(7200), "ok"]})
+    shop = site("", {"/old": redirect("/new")})
+
+    class Popping(Probe):
+        def parse(self, response):
+            yield {"file_urls": [response.meta.pop("file")]}
+
+    crawl([shop.url("/old")], spider=Popping, meta={"file": cdn.url("/a.pdf")}, **JOB)
+    crawl(spider=Popping, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert stored() == 1 and [hit.path for hit in shop.pages] == ["/old", "/new", "/new"]
+
+
+def test_every_item_that_shares_a_file_gets_it_in_the_end(site):
+    cdn = site(delay(600))
+    shop = site("", {"*": f"{cdn.url('/a.pdf')} {cdn.url('/b.pdf')}"})
+    waiting = lambda: len(served(shop)) == 4 and stored()  # noqa: E731
+    crawl_until(waiting, pages(shop, 4), spider=Shop, **JOB)
+    feed = {"FEEDS": {"items.json": {"format": "json"}}, "RFC9309_STORE": "memory://"}
+    crawl(spider=Shop, **JOB, **feed, **a_day_later())
+    assert [len(item["files"]) for item in json.loads(Path("items.json").read_text())] == [2] * 4
+
+
+@pytest.mark.parametrize("seconds", [600, 7200])
+def test_a_start_item_gets_its_file(site, caplog, seconds):
+    cdn = site("", {"*": [refusal(seconds), "ok"]})
+
+    class Listing(Probe):
+        async def start(self):
+            for url in self.requests:
+                yield {"file_urls": [url]}
+
+    if seconds == 600:
+        crawl_until(lambda: "pausing" in caplog.text, [cdn.url("/a.pdf")], spider=Listing, **JOB)
+    else:
+        first = crawl([cdn.url("/a.pdf")], spider=Listing, **JOB)
+        assert first.stats["finish_reason"] == "origin_paused"
+    crawl(spider=Listing, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert stored() == 1
+    assert_nothing_given_up(caplog)
+
+
+def test_a_callback_that_downloads_runs_again(site):
+    api, shop = site("", {"*": [refusal(7200), "ok"]}), site()
+
+    class Inline(Probe):
+        async def parse(self, response):
+            try:
+                super().parse(await self.crawler.engine.download_async(scrapy.Request(api.url())))
+            except OriginPaused as error:
+                assert "queued again" in error.cause
+
+    assert not crawl([shop.url()], spider=Inline, JOBDIR="job").fetched
+    later = crawl(spider=Inline, JOBDIR="job", RFC9309_STORE="memory://", **a_day_later())
+    assert later.fetched == [api.url()]
+
+
+def test_the_file_of_a_page_that_no_queue_can_store_is_given_up(site, caplog):
+    shop = shop_of(site, site("", {"*": refusal(7200)}))
+    crawl([shop.url()], spider=Shop, meta={"own": lambda: None}, **JOB)
+    assert "The crawl lost 1 request" in caplog.text and len(shop.pages) == 1
+
+
+@pytest.mark.parametrize("files", ["one each", "one for all"])
+def test_a_waiting_media_host_holds_back_only_the_pages_that_need_it(site, files):
+    cdn, other = site("", {"*": [refusal(3), "ok"]}), site("", {"*": Reply(delay=0.1)})
+    shop = shop_of(site, cdn, 10_000)
+    if files == "one for all":
+        shop.routes["*"] = cdn.url("/logo.png") + " " * 10_000
+    urls = pages(shop, 30) + pages(other, 20)
+    limits = {"SCRAPER_SLOT_MAX_ACTIVE_SIZE": 30_000, "CONCURRENT_REQUESTS_PER_DOMAIN": 4}
+    assert len(crawl(urls, spider=Shop, **limits, **FILES).fetched) == 50
+    pause_ends = cdn.pages[0].answered + 3
+    assert other.pages[-1].time < pause_ends
+    assert sum(hit.time < pause_ends for hit in shop.pages) < 16
+    assert stored() == (30 if files == "one each" else 1)
+
+
+def test_pages_that_wait_for_media_are_bounded_over_all_origins(site, caplog):
+    cdn = site("", {"*": [refusal(1.5), "ok"]})
+    shops = [shop_of(site, cdn, 10_000) for _ in range(20)]
+    limits = {"SCRAPER_SLOT_MAX_ACTIVE_SIZE": 10_000, "CONCURRENT_REQUESTS": 2}
+    urls = [shop.url(f"/{number}") for number, shop in enumerate(shops)]
+    crawl(urls, spider=Shop, **limits, **FILES, **given(waiting_pages_bytes=30_000))
+    assert sum(shop.pages[0].time < cdn.pages[0].answered + 1.5 for shop in shops) < 8
+    assert stored() == 20 and "the whole crawl waits" in caplog.text
