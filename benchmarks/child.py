@@ -94,6 +94,14 @@ def measure(settings: dict[str, Any], **arguments: Any) -> dict[str, float]:
     return result
 
 
+def whole_run(settings: dict[str, Any], folder: str) -> float:
+    """Return the seconds from building a crawl that has nothing to fetch until it has closed."""
+    return float(launch(settings, folder, urls=[]).communicate()[0])
+
+
 if __name__ == "__main__":
     chosen, spider_arguments = json.loads(Path(sys.argv[1]).read_text())
+    began = _clocks()[1]
     crawl_to_end(Settings(chosen | {"CLOSESPIDER_TIMEOUT": 600}), Measured, spider_arguments)
+    if not spider_arguments["urls"]:
+        print(_clocks()[1] - began)

@@ -10,22 +10,26 @@ import subprocess
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from urllib.parse import urlsplit
 
 from scrapy_rfc9309._reports.audit.reader import read_log
+from scrapy_rfc9309._stores.schema import PaceUpdate, StoreSchema
+from scrapy_rfc9309._stores.sqlite import SQLiteStore
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
-from .child import OURS, launch, measure
+from .child import OURS, launch, measure, whole_run
 from .crawls import Row, cpu_seconds, medians, ratio, urls
 from .limiters import steady, token_bucket
 from .server import serving
 
 _GAP = 0.2
 _ROUND_TRIP = 0.005
+_IN_MEMORY = OURS | {"RFC9309_STORE": "memory://"}
 
 
 @contextmanager
@@ -85,7 +89,7 @@ def distant(options: Namespace) -> Iterator[Row]:
         for _ in range(options.rounds):
             # A new Redis for each round, so that every origin is new to it.
             with _stores() as known, _at_a_distance(known["Redis"]) as url:
-                rounds.append([run(OURS | {"RFC9309_STORE": url}), run(OURS)])
+                rounds.append([run(OURS | {"RFC9309_STORE": url}), run(_IN_MEMORY)])
     result = f"{ratio(*medians('wall', rounds))}; CPU {ratio(*medians('cpu', rounds))}"
     yield "Time for 3,000 origins with Redis 5 ms away, to the memory store", result, "<= 1.3x"
 
@@ -101,7 +105,37 @@ def _four_workers(
         return [record for _, record in read_log(Path(folder, "audit"))]
 
 
+def _learn_rates(folder: str, origins: int) -> None:
+    schema = StoreSchema("earlier")
+    with closing(SQLiteStore(f"{folder}/.scrapy/rfc9309.sqlite")) as store:
+        for number in range(origins):
+            store.run(schema.save_pace(PaceUpdate(f"https://{number}.example", rate=(9, 10, 1))))
+
+
+def default_store(options: Namespace) -> Iterator[Row]:
+    with serving(3000) as port:
+        for name, work in (
+            ("one host, 3,000 pages", urls(port, 1, 3000)),
+            ("3,000 hosts x 3 pages", urls(port, 3000, 3)),
+        ):
+            runs = (partial(measure, each, urls=work) for each in (OURS, _IN_MEMORY))
+            result = ratio(*cpu_seconds(options.rounds, *runs))
+            yield f"CPU with the default store, to memory: {name}", result, "<= 1.05x"
+    with tempfile.TemporaryDirectory() as used:
+        _learn_rates(used, 100_000)
+        new, full = [], []
+        for _ in range(3 * options.rounds):
+            with tempfile.TemporaryDirectory() as empty:
+                memory = whole_run(_IN_MEMORY, empty)
+                new.append(whole_run(OURS, empty) - memory)
+                full.append(whole_run(OURS, used) - memory)
+    for name, longer in (("a new file", new), ("100,000 learned rates", full)):
+        result = f"{1000 * median(longer):+.0f} ms"
+        yield f"Start and close with the default store, to memory: {name}", result, "< +100 ms"
+
+
 def stores(options: Namespace) -> Iterator[Row]:
+    yield from default_store(options)
     with _stores() as known, serving(1) as port:
         work = urls(port, 1, 3000)
         runs = (

@@ -44,6 +44,16 @@ def test_values_are_shared_and_expire(stores):
     assert run(other, "CLAIM", "brief", b"free again", 1) is None
 
 
+def test_live_keys_are_listed_by_prefix(stores):
+    one, other = stores
+    for key in ("pause:http://[::1]", "pause:http://[::1]:8/é", "pause:http://1", "rate:a"):
+        run(one, "WRITE", key, b"", 100)
+    run(one, "WRITE", "pause:http://[::1]:9", b"", 0)
+    until(lambda: run(other, "READ", "pause:http://[::1]:9") is None)
+    assert other.keys("pause:http://[::1]") == ["pause:http://[::1]", "pause:http://[::1]:8/é"]
+    assert len(other.keys("")) == 4 and other.keys("*") == []
+
+
 def test_extend_shortens_only_what_is_implausibly_long(stores):
     one, other = stores
     for value, seconds in ((b"misread", 1e9), (b"first", 50), (b"longer", 100), (b"shorter", 10)):
