@@ -56,6 +56,8 @@ class OutgoingRequest(NamedTuple):
     may_get_key: bool = False
     #: `not_before` comes from `robots_delay`, and not from the site.
     own_delay: bool = False
+    #: The Scrapy request that is sent, if that is not `source`.
+    carrier: Request | None = None
 
 
 def checked_origin(url: str) -> str | None:

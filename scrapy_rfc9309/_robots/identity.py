@@ -7,6 +7,7 @@ from scrapy.crawler import Crawler
 
 from .._base.log import Log
 from .._settings import Config
+from .._throttle.own.entries import Entry, read_limits
 from .agents import Agent, agent_in, key_of, keys_of, read_agent
 from .overrides import Override, read_overrides
 from .usage import read_purposes
@@ -21,6 +22,7 @@ class Identity:
         self._crawler, self._config, self._log = crawler, config, log
         self.overrides = config.overrides
         self.purposes = config.purposes
+        self.limits: list[Entry] = []
         self._warned: set[Agent] = set()
         self._exact_headers: set[str] = set()
         headers = crawler.settings.getdict("DEFAULT_REQUEST_HEADERS")
@@ -33,6 +35,8 @@ class Identity:
         self.named_agent()
         theirs = getattr(spider, "robots_overrides", None)
         self.overrides = self._config.overrides + read_overrides(theirs, "robots_overrides")
+        self.limits = read_limits(self._config.limits, "RFC9309_LIMITS")
+        self.limits += read_limits(getattr(spider, "robots_limits", None), "robots_limits")
         if (purposes := getattr(spider, "robots_purpose", None)) is not None:
             self.purposes = read_purposes(purposes, "The spider's robots_purpose")
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from .._base.masking import masked
 from .._base.origins import host_and_port, normal_host
@@ -18,6 +18,7 @@ from .rules.parser import Decision
 from .rules.patterns import Patterns
 from .usage import read_purposes
 
+_T = TypeVar("_T")
 _KEYS = [
     *("agent", "host", "allow", "disallow", "crawl_delay", "min_delay", "on_status", "scope"),
     *("purposes", "reason"),
@@ -96,6 +97,10 @@ def own_disallow(overrides: list[Override], url: str) -> Decision | None:
 
 
 def read_overrides(value: object, source: str) -> list[Override]:
+    return read_entries(value, source, read_override)
+
+
+def read_entries(value: object, source: str, read: Callable[[str, object], _T]) -> list[_T]:
     """Read a list of entries, or its JSON. Raise ValueError, naming the entry, if one is bad."""
     if isinstance(value, str):
         try:
@@ -107,17 +112,17 @@ def read_overrides(value: object, source: str) -> list[Override]:
         return []
     if not isinstance(value, (list, tuple)):
         raise ValueError(masked(f"{source} is {value!r}; expected a list of dicts"))
-    overrides = []
+    entries = []
     for index, entry in enumerate(value):
         name = f"{source}[{index}]"
         try:
-            overrides.append(_read_entry(name, entry))
+            entries.append(read(name, entry))
         except ValueError as error:
             raise ValueError(masked(f"{name}, {entry!r}: {error}")) from None
-    return overrides
+    return entries
 
 
-def _read_entry(name: str, entry: object) -> Override:
+def read_override(name: str, entry: object) -> Override:
     if not isinstance(entry, Mapping):
         raise ValueError("expected a dict")
     for key in entry:

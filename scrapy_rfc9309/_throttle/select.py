@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from scrapy import Request
@@ -14,6 +15,9 @@ from .announced import AnnouncedQuota
 from .credentials import credential_of
 from .limit import Limit, Permit
 from .limits import CrawlDelay, Delay, LearnedRate, Pause
+from .own.entries import Entry
+from .own.limits import Context
+from .own.matching import OwnLimits
 from .quotas import Quotas
 from .scope_names import scope_of
 from .scopes import Scope
@@ -26,6 +30,12 @@ class Selector:
         self._config, self._clock, self._store = config, clock, store
         self._delay = Delay(config.max_pause)
         self._default_headers = Headers(config.default_headers)
+        #: None if the project has no limits of its own.
+        self.own: OwnLimits | None = None
+
+    def use_own_limits(self, entries: Sequence[Entry]) -> None:
+        context = Context(self._clock, self._store, self._config.max_pause)
+        self.own = OwnLimits(entries, context, self._default_headers) if entries else None
 
     def limits_of(self, permit: Permit, now: float) -> tuple[Limit, ...]:
         """Return the limits that could hold the request back now. Most requests have none."""
@@ -43,6 +53,8 @@ class Selector:
             limits.append(self._learned_rate(scope))
         if scope.quotas:
             limits += scope.quotas.of(permit)
+        if self.own:
+            limits += self.own.limits_of(request)
         return tuple(limits)
 
     def quotas(self, scope: Scope) -> Quotas:
@@ -50,7 +62,9 @@ class Selector:
             defaults, max_pause = self._default_headers, self._config.max_pause
             scope.quotas = Quotas(
                 scope.name,
-                lambda permit: credential_of(permit.request.source, defaults),
+                lambda permit: credential_of(
+                    permit.request.carrier or permit.request.source, defaults
+                ),
                 credential_of(Request("data:,"), defaults),
                 partial(AnnouncedQuota, max_pause, self._clock, self._store),
             )

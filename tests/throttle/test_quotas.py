@@ -1,0 +1,245 @@
+"""A quota reaches only what draws on it, and a doubtful one is checked before it costs a page."""
+
+import math
+import time
+from itertools import count
+
+import pytest
+import scrapy
+
+from scrapy_rfc9309 import OriginPaused
+from scrapy_rfc9309._throttle.quota import Balance
+from scrapy_rfc9309._throttle.quota_headers import Quota
+from scrapy_rfc9309.testing import Reply
+
+from ..support import assert_quiet, crawl, pages, refusal, served
+
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
+
+
+def trio(limit, remaining, reset, **more):
+    figures = {"Limit": limit, "Remaining": remaining, "Reset": reset, **more}
+    return {f"X-RateLimit-{name}": str(value) for name, value in figures.items()}
+
+
+def windows(size, seconds, choose=lambda hit: "", named=False, units=1, status=429):
+    """A fixed window for each name that `choose` gives a request."""
+    state = {}
+
+    def answer(hit):
+        name = choose(hit)
+        most = size[name] if isinstance(size, dict) else size
+        used, ends = state.get(name, (0, 0))
+        if hit.time >= ends:
+            used, ends = 0, hit.time + seconds
+        state[name] = used + 1, ends
+        reset = math.ceil((ends - hit.time) * units)
+        headers = trio(
+            most, max(most - used - 1, 0), reset, **({"Resource": name} if named else {})
+        )
+        return Reply(200 if used < most else status, "ok", headers)
+
+    return answer
+
+
+def refused(site):
+    return len(site.pages) - len(served(site))
+
+
+@pytest.mark.parametrize(
+    "routes",
+    [
+        {"*": Reply(headers=trio(1000, 0, 41000))},
+        {"*": Reply(headers=trio(0, 0, 0))},
+        {"*": Reply(headers=trio(500, 480, 30000)), "/page/1": Reply(headers=trio(500, 0, 30000))},
+        {"/page/1": Reply(headers=trio(500, 0, 30000))},
+    ],
+    ids=["prepaid", "no quota", "stale", "stale alone"],
+)
+def test_a_site_that_serves_on_loses_no_page(site, routes):
+    assert len(crawl(pages(site("", routes), 12), **ONE_AT_A_TIME).fetched) == 12
+
+
+def test_a_quota_that_is_really_spent_costs_one_refusal_in_all_runs(site):
+    shop = site("", {"*": windows(10, 7200)})
+    for _ in range(2):
+        outcome = crawl(pages(shop, 30), RFC9309_STORE="sqlite:///store.db")
+        assert set(outcome.error_types()) == {OriginPaused}
+    assert (len(served(shop)), refused(shop)) == (10, 1)
+
+
+def test_one_request_checks_a_quota_for_the_whole_fleet(site, worker, shared_store):
+    shop = site("", {"*": windows(40, 7200)})
+    for each in [worker(pages(shop, 90)[n::3], RFC9309_STORE=shared_store) for n in range(3)]:
+        each.wait()
+    assert (len(served(shop)), refused(shop)) == (40, 1)
+
+
+def test_a_confirmed_quota_is_not_checked_again(site):
+    shop = site("", {"*": windows(4, 2)})
+    crawl(pages(shop, 13), JOBDIR="job", RFC9309_MAX_PAUSE=0.5, **ONE_AT_A_TIME)
+    time.sleep(2.1)
+    crawl(JOBDIR="job", RFC9309_MAX_PAUSE=0.5, **ONE_AT_A_TIME)
+    assert (len(served(shop)), refused(shop)) == (8, 1)
+
+
+@pytest.mark.parametrize("units", [10**3, 10**6, 10**9])
+def test_a_reset_in_a_finer_unit_is_known_by_how_fast_it_falls(site, units):
+    shop = site("", {"*": windows(4, 1.5, units=units)})
+    assert len(crawl(pages(shop, 10), **ONE_AT_A_TIME).fetched) == 10 and not refused(shop)
+
+
+@pytest.mark.unit
+def test_waits_for_a_quota_that_never_refills_are_checked_after_a_minute():
+    balance, costly = Balance(), []
+    for now in (0, 31, 62):
+        balance.update(now, now - 0.1, Quota("a", 0, 30, "30", 100), refused=False, check=False)
+        costly.append(balance.is_costly(max_pause=3600))
+    assert costly == [False, False, True]
+
+
+@pytest.mark.parametrize("prefix", ["", "/api/v1"])
+@pytest.mark.parametrize("seconds", [30, 7200])
+def test_a_spent_quota_of_one_route_leaves_the_others_alone(site, prefix, seconds):
+    def by_route(hit):
+        return "search" if "/search" in hit.path else "core"
+
+    shop = site("", {"*": windows({"search": 3, "core": 5000}, seconds, by_route, True, 1, 403)})
+    urls = [shop.url(f"{prefix}/search?q={n}") for n in range(6)]
+    urls += [shop.url(f"{prefix}/{route}/x{n}") for n in range(8) for route in ("repos", "users")]
+    crawl(urls, CLOSESPIDER_TIMEOUT=4, **ONE_AT_A_TIME)
+    assert len(served(shop)) == 3 + 16 and refused(shop) <= 1
+
+
+@pytest.mark.parametrize(("seconds", "fetched"), [(1, 26), (7200, 10)])
+def test_a_named_quota_may_turn_out_to_cover_every_route(site, seconds, fetched):
+    shop = site("", {"*": windows(10, seconds, lambda hit: "core", named=True)})
+    outcome = crawl([shop.url(f"/{letter}/x") for letter in "abcdefghijklmnopqrstuvwxyz"])
+    assert len(outcome.fetched) == fetched and refused(shop) <= 1
+
+
+def test_a_retry_after_holds_only_the_quota_that_it_names(site):
+    spent = Reply(429, headers={"Retry-After": "7200", "X-RateLimit-Bucket": "search"})
+    shop = site("", {"/search": spent})
+    outcome = crawl([shop.url("/search"), *pages(shop, 5)], **ONE_AT_A_TIME)
+    assert len(outcome.fetched) == 5 and refused(shop) == 1
+
+
+@pytest.mark.parametrize("place", ["header", "query", "middleware"])
+def test_a_spent_key_does_not_hold_a_fresh_one(site, place):
+    def key_of(hit):
+        return hit.headers.get("x-api-key") or hit.path[-1]
+
+    class Keys:
+        def process_request(self, request):
+            request.headers["X-Api-Key"] = request.meta.get("key", "none")
+
+    shop = site("", {"*": windows(4, 7200, key_of)})
+    requests = [
+        scrapy.Request(
+            shop.url(f"/{key}/{n}" + f"?api_key={key}" * (place == "query")),
+            headers={"X-Api-Key": key} if place == "header" else {},
+            meta={"key": key},
+        )
+        for key in "abc"
+        for n in range(6)
+    ]
+    middlewares = {Keys: 543} if place == "middleware" else {}
+    crawl(requests, DOWNLOADER_MIDDLEWARES=middlewares, **ONE_AT_A_TIME)
+    assert (len(served(shop)), refused(shop)) == (12, 3)
+
+
+def test_tokens_that_are_made_for_each_request_share_their_quota(site):
+    class Minting:
+        serials = count()
+
+        def process_request(self, request):
+            request.headers["Authorization"] = f"Bearer {next(self.serials)}"
+
+    shop = site("", {"*": windows(8, 1)})
+    outcome = crawl(pages(shop, 20), DOWNLOADER_MIDDLEWARES={Minting: 543}, **ONE_AT_A_TIME)
+    assert len(outcome.fetched) == 20 and not refused(shop)
+
+
+def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site):
+    class Signing:
+        def process_request(self, request):
+            request.headers["X-Signed-At"] = str(time.monotonic())
+
+    shop = site("", {"*": [refusal(3), "ok"]})
+    slowly = {"DOWNLOAD_DELAY": 0.2, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}
+    assert len(crawl(pages(shop, 4), DOWNLOADER_MIDDLEWARES={Signing: 543}, **slowly).fetched) == 4
+    assert max(hit.time - float(hit.headers["x-signed-at"]) for hit in shop.pages) < 2.9
+
+
+@pytest.mark.parametrize(("seconds", "failed"), [(2, 0), (2.5, 19)])
+def test_all_requests_in_one_pause_share_one_fate(site, seconds, failed):
+    def answer(hit):
+        return refusal(seconds) if 0 < hit.time - shop.pages[0].time < 1.5 else "ok"
+
+    shop = site("", {"*": answer})
+    assert len(crawl(pages(shop, 20), RFC9309_MAX_PAUSE=2).errors) == failed
+
+
+@pytest.mark.parametrize("status", [408, 500, 502, 522])
+def test_retry_after_holds_on_any_server_error(site, status):
+    shop = site("", {"*": [refusal(1, status), "ok"]})
+    assert len(crawl(pages(shop, 2), **ONE_AT_A_TIME).fetched) == 2 and shop.gaps[0] >= 1
+
+
+def test_a_post_that_a_gateway_may_have_passed_on_is_not_repeated_for_its_retry_after(site):
+    shop = site("", {"/order": refusal(1, 502)})
+    order = scrapy.Request(shop.url("/order"), method="POST")
+    crawl([order, shop.url("/")], RETRY_ENABLED=False, **ONE_AT_A_TIME)
+    assert [hit.path for hit in shop.pages] == ["/order", "/"] and shop.gaps[0] >= 1
+
+
+@pytest.mark.parametrize("status", [403, 522])
+def test_a_site_that_starts_to_block_or_fail_is_slowed_until_it_serves(site, status):
+    def answer(hit):
+        return Reply(status if len(shop.pages) > 10 and hit.time < shop.pages[9].time + 2 else 200)
+
+    shop = site("", {"*": answer})
+    crawl(pages(shop, 100), RETRY_ENABLED=False)
+    assert 5 <= refused(shop) < 25 and len(shop.pages) == 100
+
+
+@pytest.mark.parametrize(
+    ("status", "header"),
+    [(202, "X-Amzn-Waf-Action"), (403, "Cf-Mitigated"), (429, "X-Vercel-Mitigated")],
+)
+def test_a_challenge_is_a_block_and_is_never_cached(site, status, header):
+    shop = site("", {"*": [Reply(status, "wait", {header: "challenge"}), "ok"]})
+    settings = {"HTTPCACHE_ENABLED": True, "RETRY_ENABLED": False}
+    assert crawl([shop.url()], **settings).stats["finish_reason"] == "site_blocked"
+    assert len(shop.pages) == 1
+    assert crawl([shop.url()], **settings).responses[0].text == "ok"
+
+
+class Translating:
+    def process_response(self, request, response):
+        if response.status == 403 or b"Access denied" in response.body:
+            return response.replace(status=429, headers={"Retry-After": "1"})
+        return response
+
+
+@pytest.mark.parametrize("position", [543, 555, 600, 950])
+@pytest.mark.parametrize("first", [Reply(403), Reply(200, "Access denied")], ids=["403", "200"])
+def test_a_429_that_a_middleware_makes_counts_as_the_sites_own(site, position, first):
+    shop = site("", {"*": [first, "ok"]})
+    settings = {"DOWNLOADER_MIDDLEWARES": {Translating: position}, "HTTPCACHE_ENABLED": True}
+    for _ in range(2):
+        outcome = crawl(pages(shop, 3), **settings, **ONE_AT_A_TIME)
+        assert [response.text for response in outcome.responses] == ["ok"] * 3
+    assert len(shop.pages) == 4 and shop.gaps[0] >= 1
+
+
+def test_a_retry_after_that_a_middleware_adds_counts_as_the_sites_own(site):
+    class Adding:
+        def process_response(self, request, response):
+            response.headers.setdefault("Retry-After", "2")
+            return response
+
+    shop = site("", {"*": [Reply(429), "ok"]})
+    crawl(pages(shop, 2), DOWNLOADER_MIDDLEWARES={Adding: 600}, **ONE_AT_A_TIME)
+    assert_quiet(shop, 2)
