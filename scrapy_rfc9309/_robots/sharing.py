@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from hashlib import sha256
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 
 from .._stores.base import Command, Verb
 from .._stores.client import StoreClient
@@ -13,6 +16,26 @@ from .robots_state import LONG_OUTAGE
 
 _OUTAGE_KEPT = 3 * LONG_OUTAGE
 _MARK = b"1"
+_IS_BUILT_IN = re.compile(r"(<class ')?scrapy(_rfc9309)?\.").match
+_LOGIN_SETTINGS = (
+    "DEFAULT_REQUEST_HEADERS",
+    "HTTPAUTH_PASS",
+    "HTTPAUTH_USER",
+    "RFC9309_FETCH_META",
+)
+
+
+def traits_of(crawler: Crawler) -> object:
+    """Return what middlewares may add to a crawl's requests, for a site to tell crawlers by."""
+    settings, spider = crawler.settings, crawler.spider
+    values = [settings.get(name) for name in _LOGIN_SETTINGS]
+    values += [getattr(spider, name, None) for name in ("http_user", "http_pass")]
+    listed = settings.getdict("DOWNLOADER_MIDDLEWARES")
+    names = sorted(str(key) for key, order in listed.items() if order is not None)
+    # One of the project's middlewares may treat each spider differently.
+    if foreign := [name for name in names if not _IS_BUILT_IN(name)]:
+        values += [foreign, spider and spider.name]
+    return repr([dict(each) if isinstance(each, Mapping) else each for each in values])
 
 
 def own_key(key: str, source: Request, user_agent: str, crawl: object) -> str:

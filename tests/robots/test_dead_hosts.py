@@ -1,0 +1,195 @@
+"""A host that restarts or does not exist, an outage, and faults of our own machine."""
+
+import errno
+import logging
+import os
+import sqlite3
+import threading
+from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
+
+import pytest
+from scrapy import signals
+from scrapy.spiders import SitemapSpider
+from scrapy.utils.defer import deferred_from_coro
+
+from scrapy_rfc9309 import RobotsUnreachable
+from scrapy_rfc9309.testing import Reply
+
+from ..support import PRIVATE, crawl, free_port, once, pages
+from .test_gate import NO_WAIT
+
+STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
+STORE = {"RFC9309_STORE": "sqlite:///store.sqlite"}
+HANDLERS = {
+    "twisted": ("twisted", "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"),
+    "aiohttp": ("aiohttp", "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"),
+    "httpx": ("httpx", "scrapy.core.downloader.handlers._httpx.HttpxDownloadHandler"),
+    "curl": ("curl_cffi", "scrapy_impersonate.ImpersonateDownloadHandler"),
+}
+
+
+@pytest.fixture(params=HANDLERS)
+def handler(request):
+    library, path = HANDLERS[request.param]
+    if not (find_spec(library) and find_spec(path.rpartition(".")[0])):
+        pytest.skip(f"{path} is not installed")
+    meta = {"impersonate": "chrome"} if request.param == "curl" else {}
+    return {"DOWNLOAD_HANDLERS": {"http": path, "https": path}, "meta": meta}
+
+
+class Rules(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(PRIVATE.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+class Host:
+    """Refuses connections until it is opened, and counts the tries at it."""
+
+    def __init__(self, stack):
+        self.port, self.tries, self.opens_after, self._stack = free_port(), 0, None, stack
+
+    def url(self, path):
+        return f"http://127.0.0.1:{self.port}{path}"
+
+    def watch(self, crawler):
+        crawler.signals.connect(self.count, signals.request_left_downloader)
+
+    def count(self):
+        self.tries += 1
+        if self.tries == self.opens_after:
+            server = self._stack.enter_context(ThreadingHTTPServer(("127.0.0.1", self.port), Rules))
+            threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+            self._stack.callback(server.shutdown)
+
+
+@pytest.fixture
+def host():
+    with ExitStack() as stack:
+        yield lambda: Host(stack)
+
+
+def test_a_typo_ends_under_every_handler(host, handler):
+    typo = host()
+    outcome = crawl(pages(typo, 20), prepare=typo.watch, RETRY_TIMES=0, **handler)
+    assert outcome.error_types() == [RobotsUnreachable] * 20 and 1 < typo.tries <= 21
+    assert all("connection was refused" in error.cause for error in outcome.errors.values())
+
+
+def test_a_restart_is_outlasted_under_every_handler(host, handler):
+    shop = host()
+    shop.opens_after = 4
+    urls = [*pages(shop, 30), shop.url("/private")]
+    outcome = crawl(urls, prepare=shop.watch, RETRY_TIMES=1, **handler)
+    assert sorted(outcome.fetched) == sorted(pages(shop, 30))
+
+
+@pytest.mark.parametrize(("refusals", "job"), [(5, {}), (6, {}), (None, {"JOBDIR": "job"})])
+def test_a_dead_host_costs_no_more_than_it_costs_scrapy(host, refusals, job, monkeypatch):
+    stock_log = logging.getLogger("scrapy.downloadermiddlewares.robotstxt")
+    monkeypatch.setattr(stock_log, "disabled", True)  # it logs a traceback
+    results = []
+    for settings in (STOCK, job):
+        shop = host()
+        shop.opens_after = refusals
+        slow = {"DOWNLOAD_DELAY": 0.01, "CONCURRENT_REQUESTS": 1, "RETRY_TIMES": 1}
+        outcome = crawl(pages(shop, 3), prepare=shop.watch, **slow, **settings)
+        assert len(outcome.fetched) + len(outcome.errors) == 3
+        results.append((len(outcome.fetched), shop.tries))
+    (stock_pages, stock_tries), (our_pages, our_tries) = results
+    # Once the host is back, we fetch the robots.txt that Scrapy goes without.
+    assert our_pages >= stock_pages and our_tries <= stock_tries + bool(refusals)
+
+
+def test_a_job_that_is_stopped_while_the_host_is_dead_keeps_its_pages(host):
+    shop = host()
+
+    def stop_soon(crawler):
+        shop.watch(crawler)
+        once(lambda: shop.tries > 4, lambda: deferred_from_coro(crawler.stop_async()))
+
+    first = crawl(pages(shop, 20), prepare=stop_soon, JOBDIR="job", DOWNLOAD_DELAY=0.05)
+    assert not first.errors
+    shop.opens_after = shop.tries + 1
+    shop.count()
+    assert sorted(crawl(JOBDIR="job").fetched) == sorted(pages(shop, 20))
+
+
+def stored_keys():
+    with closing(sqlite3.connect("store.sqlite")) as db:
+        return {key.partition(":")[0] for (key,) in db.execute("SELECT key FROM entries")}
+
+
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.ENOBUFS, errno.ENETUNREACH])
+def test_a_fault_of_our_machine_is_waited_out_and_not_shared(site, code):
+    shop, faults = site(), [OSError(code, os.strerror(code))]
+
+    class Failing:
+        def process_request(self, request):
+            if faults:
+                raise faults.pop()
+
+    settings = {"DOWNLOADER_MIDDLEWARES": {Failing: 900}, "RFC9309_UNREACHABLE_TTL": 30}
+    assert crawl([shop.url()], RETRY_TIMES=0, **settings, **STORE).fetched
+    assert stored_keys().isdisjoint({"outage", "failing"})
+
+
+def age_outage(days):
+    with closing(sqlite3.connect("store.sqlite")) as db, db:
+        change = "UPDATE entries SET expires = expires - ? WHERE key LIKE 'failing:%'"
+        return db.execute(change, (days * 86400,)).rowcount
+
+
+def test_the_30_days_count_across_runs(site):
+    shop = site(Reply(500))
+    for days in (29, 2):
+        assert not crawl([shop.url()], **NO_WAIT, **STORE).fetched
+        assert age_outage(days)
+    assert crawl([shop.url()], **NO_WAIT, **STORE).fetched
+
+
+def test_any_answer_ends_a_stored_outage(site):
+    shop = site([Reply(500), Reply(404), Reply(500)])
+    crawl([shop.url()], **NO_WAIT, **STORE)
+    assert age_outage(31)
+    assert crawl([shop.url()], **NO_WAIT, **STORE).fetched
+    assert not crawl([shop.url()], USER_AGENT="Other/1", **NO_WAIT, **STORE).fetched
+
+
+def sitemap_crawl(shop, **settings):
+    class Mapped(SitemapSpider):
+        name, sitemap_urls = "mapped", [shop.url("/robots.txt")]
+
+        def parse(self, response):
+            pass
+
+    shop.routes["/map.xml"] = f"<urlset><url><loc>{shop.url('/page')}</loc></url></urlset>"
+    return crawl(spider=Mapped, RETRY_TIMES=0, RFC9309_UNREACHABLE_TTL=0.3, **settings)
+
+
+@pytest.mark.parametrize("job", [{}, {"JOBDIR": "job"}], ids=["memory", "jobdir"])
+def test_a_sitemap_spider_waits_out_an_outage(site, job):
+    shop = site()
+    shop.routes["/robots.txt"] = [Reply(503), Reply(500), f"Sitemap: {shop.url('/map.xml')}"]
+    sitemap_crawl(shop, **job)
+    assert shop.paths == {"/map.xml", "/page"}
+
+
+def test_a_sitemap_spider_says_that_an_outage_never_ended(site):
+    outcome = sitemap_crawl(site(Reply(500)), RFC9309_UNREACHABLE_WAIT=0.5)
+    assert outcome.stats["finish_reason"] == "site_blocked"
+
+
+def test_a_sitemap_spiders_job_keeps_its_start_through_an_outage(site):
+    shop = site(Reply(500))
+    outcome = sitemap_crawl(shop, RFC9309_UNREACHABLE_WAIT=0.5, JOBDIR="job")
+    assert outcome.stats["finish_reason"] != "finished" and not shop.pages
+    shop.routes["/robots.txt"] = f"Sitemap: {shop.url('/map.xml')}"
+    sitemap_crawl(shop, JOBDIR="job")
+    assert shop.paths == {"/map.xml", "/page"}
