@@ -81,7 +81,11 @@ class ApiGate:
             if admitted.user_agent:
                 options["headers"]["user-agent"] = admitted.user_agent
             sent = Expected(options["url"], visits, role, admitted, by_driver=True)
-            response = await self._send(call, options, sent)
+            try:
+                response = await self._send(call, options, sent)
+            except BaseException:
+                self._guard.ended(admitted)
+                raise
             headers = headers_from(response.headers_array)
             outcome = await self._guard.answered(admitted, response.status, headers)
             if limit == 0 or response.status not in REDIRECTS or "location" not in response.headers:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from scrapy import Request
+from scrapy.http import Headers
 
 from .._admission import Attempt
 from .._robots.agents import Agent
@@ -25,12 +27,15 @@ class Download(Protocol):
     attempt: Attempt | None
     refusals: int
     scheduled: bool
+    drop_page: Callable[[Request | None], None] | None
 
     @property
     def unsent(self) -> bool: ...
 
     @property
     def goes_again(self) -> bool: ...
+
+    def is_challenge(self, headers: Headers) -> bool: ...
 
     async def last_check(self) -> None: ...
 

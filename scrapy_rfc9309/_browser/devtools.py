@@ -87,11 +87,19 @@ class DevToolsGate:
         session.on("Fetch.requestPaused", self._paused)
         session.on("Target.targetCreated", self._created)
         session.on("Target.targetDestroyed", self._destroyed)
+        self._browser.on("disconnected", self._end_all)
         await session.send("Target.setDiscoverTargets", {"discover": True})
         await session.send("Fetch.enable", {"patterns": [{"urlPattern": "*"}]})
         with suppress(self._error):
             return str((await session.send("SystemInfo.getInfo"))["commandLine"])
         return ""
+
+    def on_failure(self, request: Request) -> None:
+        """A request that its page cancels is not held again, so only Playwright tells of it."""
+        page = None
+        with suppress(self._error):  # a service worker's request has no frame
+            page = request.frame.page
+        self._guard.unanswered.end_one(request.url, page)
 
     async def watch(self, page: Page, tab: Tab) -> None:
         """Learn the ids by which requests will name the page's frames."""
@@ -124,12 +132,12 @@ class DevToolsGate:
         self._pages.pop(event["targetId"], None)
 
     async def _paused(self, event: _Event) -> None:
+        go, changes = True, {}
         try:
             if "responseStatusCode" in event or "responseErrorReason" in event:
-                go, changes = await self._on_response(event), {}
-            else:
-                changes = await self._on_request(event) if is_http(event["request"]["url"]) else {}
-                go = True
+                await self._on_response(event)
+            elif is_http(event["request"]["url"]):
+                changes = await self._on_request(event)
         except Exception as error:
             if not isinstance(error, IgnoreRequest) and not self._is_navigation(event):
                 self._guard.log.error(f"A browser's request was stopped by {error!r}")
@@ -162,7 +170,7 @@ class DevToolsGate:
         sent = _Sent(event["requestId"], event.get("networkId", ""), admitted)
         self._sent[sent.id] = sent
         if len(self._sent) > _SENT_REQUESTS_KEPT:
-            self._sent.popitem(last=False)
+            self._guard.ended(self._sent.popitem(last=False)[1].admitted)
         if by_event:
             by_event.by_url.setdefault(url, []).append(sent)
             by_event.by_network_id[sent.network_id] = sent
@@ -177,22 +185,22 @@ class DevToolsGate:
         self._sent.pop(redirected, None)
         return sent.next_hop_at or 0
 
-    async def _on_response(self, event: _Event) -> bool:
-        """Return whether the page may have the response."""
+    async def _on_response(self, event: _Event) -> None:
         sent, status = self._sent.get(event["requestId"]), event.get("responseStatusCode")
         if sent is None:
-            return True
+            return
         if status is None:
             del self._sent[sent.id]
             self._guard.failed(sent.admitted, event["responseErrorReason"] == "TimedOut")
-            return True
+            return
         await self._report(sent, status, headers_from(event.get("responseHeaders", ())))
-        if not self._is_navigation(event):
-            return True
-        if status not in REDIRECTS and (watched := self._pages.get(event["frameId"])):
+        new_document = status not in REDIRECTS and self._is_navigation(event)
+        if new_document and (watched := self._pages.get(event["frameId"])):
             watched.origin = "/".join(event["request"]["url"].split("/")[:3])
-        # Chromium may never close a page that is closed while it takes in a new document.
-        return not self._tabs.by_frame[event["frameId"]].visit.will_retry(status)
+
+    def _end_all(self, _: Browser) -> None:
+        while self._sent:
+            self._guard.ended(self._sent.popitem()[1].admitted)
 
     def _on_asset(self, watched: _PageSession, response: Response) -> Awaitable[None] | None:
         if (sent := watched.take(response.url)) is None:
@@ -232,10 +240,13 @@ class DevToolsGate:
 
     async def _answer(self, event: _Event, command: str, **arguments: Any) -> None:
         """Nothing waits for the reply, so it needs no time limit."""
-        with suppress(self._error):  # its page or browser has closed
+        try:
             await self._session.send(
                 f"Fetch.{command}", {"requestId": event["requestId"], **arguments}
             )
+        except self._error:  # the page has cancelled the request, or has closed
+            if sent := self._sent.pop(event["requestId"], None):
+                self._guard.ended(sent.admitted)
 
 
 async def _send_briefly(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:

@@ -65,13 +65,15 @@ class ExpectedRequests:
             if not waiting:
                 del self._by_url[key]
 
-    def revoke(self, origin: str) -> None:
+    def revoke(self, origin: str) -> list[Admitted]:
         """After a refusal, requests that the browser still has in its queue must wait too."""
-        own = origin_of(origin)
+        own, revoked = origin_of(origin), []
         for key, waiting in self._by_url.items():
             for request in waiting if key[0] == own else ():
-                if request.role is Role.SUBRESOURCE and not request.by_driver:
+                if request.admitted and request.role is Role.SUBRESOURCE and not request.by_driver:
+                    revoked.append(request.admitted)
                     request.admitted = None
+        return revoked
 
 
 def _key(url: str) -> _Key:

@@ -9,6 +9,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from scrapy import Request
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from .._admission import Admission, Attempt, Handling
@@ -18,10 +19,13 @@ from .._base.origins import origin_of
 from .._base.requests import IDEMPOTENT, REDIRECTS, Kind, OutgoingRequest, checked_origin
 from .._base.waiting import Reason, TurnedBack, Wait
 from .crawl import Download, Identity
+from .documents import Document
 from .tabs import Tabs, Visit
+from .unanswered import Unanswered
 
 _T = TypeVar("_T")
 _LONG_WAIT = 3.0
+_LONGEST_RELOAD_WAIT = 30.0  # for which the page of a refusal or a challenge is kept open
 
 
 class Role(Enum):
@@ -66,6 +70,7 @@ class Guard:
         self.observing, self.relay = not admission.enforcing, relay
         request = Request("data:,", meta={"playwright": True})
         self.tabs = Tabs(self.visit(request))
+        self.unanswered = Unanswered(lambda attempt: loop.call_soon_threadsafe(attempt.finish))
 
     def visit(self, request: Request, download: Download | None = None) -> Visit:
         identity, bypass = self.identity, bool(request.meta.get("dont_obey_robotstxt"))
@@ -75,16 +80,25 @@ class Guard:
     async def admit(
         self, url: str, visits: list[Visit], role: Role = Role.SUBRESOURCE, not_before: float = 0
     ) -> Admitted:
-        """Return when an http(s) request may leave, or raise why it may not."""
+        """Return when an http(s) request may leave, or raise why it may not.
+
+        The caller then owes a call of `answered`, `failed` or `ended`.
+        """
+        navigation = role is Role.NAVIGATION
+        if navigation:
+            visits[0].documents.navigating = True
         try:
-            return await on_loop(self._loop, self._admit(url, visits, role, not_before))
+            admitted = await on_loop(self._loop, self._admit(url, visits, role, not_before))
         except Exception as error:
-            if role is Role.NAVIGATION:
+            if navigation:
                 visits[0].navigation_stopped(error)
             raise
+        self.unanswered.add(admitted.attempt, admitted.visit.page, expires=not admitted.download)
+        return admitted
 
     async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Handling:
         """The outcome's `wait` is what the target of a redirect must wait."""
+        self.unanswered.remove(admitted.attempt)
         if admitted.navigation:
             admitted.visit.navigation_answered(status, headers)
         return await on_loop(self._loop, self._answered(admitted, status, headers))
@@ -92,12 +106,21 @@ class Guard:
     def failed(self, admitted: Admitted, timed_out: bool) -> None:
         """The request was sent, and no response came."""
         self._loop.call_soon_threadsafe(admitted.attempt.failed, timed_out)
+        self.ended(admitted)
+
+    def ended(self, admitted: Admitted) -> None:
+        """No more will be heard of the request. After `answered` this does nothing."""
+        self.unanswered.end(admitted.attempt)
 
     async def _admit(
         self, url: str, visits: list[Visit], role: Role, not_before: float
     ) -> Admitted:
         navigation = role is Role.NAVIGATION
         deadline = self.now() + self.bounds.subresource_wait if role is Role.SUBRESOURCE else inf
+        if navigation and (block := visits[0].block):
+            if not visits[0].documents.may_reload:
+                raise TurnedBack
+            not_before = max(not_before, block.next_at)
         for visit in visits:  # a request that may be any page's must be allowed for all
             download = visit.download if navigation else None
             first = download.attempt if download and (download.unsent or visit.has_permit) else None
@@ -118,6 +141,7 @@ class Guard:
         except BaseException:
             attempt.finish()
             raise
+        download = visit.download if navigation else None  # it may have its response by now
         if download:
             download.follow(attempt)
         return Admitted(attempt, visit, navigation, download, user_agent)
@@ -126,7 +150,9 @@ class Guard:
         self, attempt: Attempt, wait: Wait, visit: Visit, navigation: bool, deadline: float
     ) -> None:
         download = visit.download if navigation else None
-        if download and (download.unsent or download.request.method in IDEMPOTENT):
+        if download and visit.block:
+            self._stop_reload_if_late(wait)
+        elif download and (download.unsent or download.request.method in IDEMPOTENT):
             self._turn_back_if_better(attempt, wait, download)
         # The project's own limits cost no image, and the page's time-out does not count them.
         patient = wait.own and not wait.too_long
@@ -135,6 +161,14 @@ class Guard:
             await attempt.sit_out(wait, inf if patient else deadline, outages=download is not None)
         finally:
             visit.count_waiting(navigation or patient, -1)
+        if navigation and visit.page and visit.page.is_closed():
+            raise IgnoreRequest("The page was closed while its navigation waited")
+
+    def _stop_reload_if_late(self, wait: Wait) -> None:
+        """The refusal or challenge then becomes the response."""
+        late = wait.known_end and wait.until > self.now() + _LONGEST_RELOAD_WAIT
+        if late or wait.too_long or self.admission.lifecycle.closing:
+            raise TurnedBack
 
     def _turn_back_if_better(self, attempt: Attempt, wait: Wait, download: Download) -> None:
         """A long wait is spent without a page, where the downloader may keep it for a later run."""
@@ -150,6 +184,7 @@ class Guard:
     def _describe(self, url: str, visit: Visit, role: Role, not_before: float) -> OutgoingRequest:
         origin, page = checked_origin(url), role in (Role.NAVIGATION, Role.POPUP)
         assert origin
+        download = visit.download if role is Role.NAVIGATION else None
         return OutgoingRequest(
             url,
             url,
@@ -160,7 +195,7 @@ class Guard:
             "browser",
             visit.bypass,
             visit.purposes,
-            visit.download.refusals if visit.download and role is Role.NAVIGATION else 0,
+            download.refusals + visit.documents.refusals if download else 0,
             not_before,
         )
 
@@ -168,8 +203,10 @@ class Guard:
         handling, download = admitted.attempt.answered(status, headers), admitted.download
         if download is None or download is not admitted.visit.download or status in REDIRECTS:
             admitted.attempt.finish()
-        elif handling.retry and download.goes_again:
-            admitted.visit.error = TurnedBack()
+        elif not self.observing:
+            challenge, next_at = download.is_challenge(headers), self.now() + handling.wait
+            document = Document(admitted.attempt, status, headers, challenge, next_at)
+            admitted.visit.documents.received.append(document)
         return handling
 
 

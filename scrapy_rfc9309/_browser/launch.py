@@ -219,6 +219,8 @@ class Launch:
         context.on("close", self._renderer.forget)
         expected = relay.expected if isinstance(relay, RequestRelay) else ExpectedRequests()
         gate = self._devtools or RouteGate(self._guard, context, expected)
+        if self._devtools:
+            context.on("requestfailed", self._devtools.on_failure)
 
         async def arm() -> None:
             intercept_api(context, ApiGate(self._guard, context, options.get("base_url"), expected))

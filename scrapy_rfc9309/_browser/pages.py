@@ -9,7 +9,7 @@ from functools import cache
 from time import monotonic
 from typing import Any
 
-from playwright.async_api import Download, Page, Response
+from playwright.async_api import Download, Frame, Page, Response
 
 from .api import PageRequests
 from .internals import api_of, navigation_timeout
@@ -17,12 +17,19 @@ from .tabs import Tab, Visit
 from .timeouts import abandon, bounded, ignore
 
 _TICK = 0.1
+_RELOAD_TIMEOUT, _READ_ATTEMPTS = 3.0, 3
 _CLOSE_TIMEOUT, _CLOSE_ATTEMPTS = 3, 10
 _TAB = "_rfc9309_tab"
 
 
 def adopt(page: Page, tab: Tab, subresource_wait: float) -> None:
     setattr(page, _TAB, tab)
+
+    def on_navigated(frame: Frame) -> None:
+        if frame.parent_frame is None:
+            tab.visit.documents.on_shown()
+
+    page.on("framenavigated", on_navigated)
     # A page that keeps asking a paused origin must still time out.
     page.__class__ = _gated(type(page), grace=3 * subresource_wait)  # type: ignore[arg-type]
 
@@ -55,6 +62,10 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                 navigation = asyncio.ensure_future(super().goto(url, *args, timeout=0, **options))
                 try:
                     await _wait(self, navigation, visit, limit, grace, url)
+                    await _await_reload(self, visit)
+                    # Chromium fails a refusal that has no body.
+                    if visit.goes_again and not visit.error:
+                        visit.error = _error_of(navigation)
                 finally:
                     visit.committed = True
                     if visit.error:
@@ -65,10 +76,26 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                         abandon(navigation)
                 if visit.error is None:
                     return navigation.result()
+            if visit.block and visit.stopped:
+                with suppress(api_of(self).Error, TimeoutError):
+                    visit.documents.last_text = await bounded(super().content(), "Reading", 1)
             if visit.download:
                 # If it found the page open, scrapy-playwright would log a traceback.
                 visit.closed_early = await close_own_page(visit) or visit.closed_early
             raise visit.error
+
+        async def content(self, *args: Any, **options: Any) -> Any:
+            visit: Visit = getattr(self, _TAB).visit
+            documents = visit.documents
+            for _ in range(_READ_ATTEMPTS):
+                await _await_reload(self, visit)
+                shown = documents.shown
+                text = await super().content(*args, **options)
+                if shown == documents.shown or not documents.has_blocks:
+                    break
+            if visit.download:
+                documents.read = shown
+            return text
 
         def on(self, event: str, f: Any, *args: Any, **kwargs: Any) -> Any:
             if getattr(f, "__module__", "") == "scrapy_playwright.handler":
@@ -151,6 +178,29 @@ async def _wait(
             spent += monotonic() - start
     if not visit.download:  # the page stays open, and its next `goto` must not overlap this one
         await asyncio.wait([navigation], timeout=1)
+
+
+async def _await_reload(page: Page, visit: Visit) -> None:
+    """Let a navigation that a refusal or a challenge has begun arrive.
+
+    Chromium may never close a page that is closed while it takes in a new document.
+    """
+    documents, spent = visit.documents, 0.0
+    if not (visit.download and documents.has_blocks):
+        return
+    while documents.navigating and spent < _RELOAD_TIMEOUT:
+        if visit.error or page.is_closed():
+            return
+        await asyncio.sleep(_TICK / 5)
+        spent += 0 if visit.waiting_navigations else _TICK / 5
+    if len(documents.received) > 1 and not (visit.block or visit.error):
+        with suppress(api_of(page).Error):
+            await page.wait_for_load_state()
+
+
+def _error_of(navigation: asyncio.Future[Any]) -> Exception | None:
+    error = navigation.exception()
+    return error if isinstance(error, Exception) else None
 
 
 async def _never_loads(page: Page) -> bool:

@@ -75,21 +75,35 @@ class Renderer:
             attempt.release()  # the navigation takes its own turn, once the page is open
         theirs, passed_in = meta.get(_INIT), meta.get("playwright_page")
         meta[_INIT] = partial(self._bind, visit, theirs, passed_in)
+        download.drop_page = partial(self._drop_page, visit)
         try:
             response = await handler(request)
-        except Exception:
-            if visit.error is None:
+        except Exception as error:
+            if visit.error is None and not visit.goes_again:
                 raise
+            visit.error = visit.error or error  # as a page method fails on the page of a refusal
         finally:
-            visit.download = None
+            block, goes_again, visit.download = visit.block, visit.goes_again, None
             del meta[_INIT]
             if theirs:
                 meta[_INIT] = theirs
-        if visit.error:
-            raise await self._failure(visit, visit.error)
+        documents = visit.documents
+        download.refusals += max(documents.refusals - 1, 0)  # the last is counted as any other
+        if failure := visit.error:
+            if await on_loop(self._loop, close_own_page(visit)) or visit.closed_early:
+                self._count_closed()
+            if block and (goes_again or isinstance(failure, TurnedBack)):
+                download.follow(block.attempt)
+                return documents.response_for(block, request)
+            if isinstance(failure, TurnedBack) and visit.own_page:
+                meta.pop("playwright_page", None)
+            raise failure
         if visit.page is None and attempt.phase is Phase.SENT:
             attempt.answered(response.status, response.headers)
         visit.split_robots_tags(response.headers)
+        if answer := documents.answer():
+            download.follow(answer.attempt)
+            return documents.restated(response, answer)
         return response
 
     def copy_proxy(self, source: Request, target: Request) -> None:
@@ -131,6 +145,7 @@ class Renderer:
         if page in tabs.by_page:
             tabs.by_page[page].visit = visit
         else:
+            page.on("close", self.guard.unanswered.end_page)
             adopt(page, tabs.open(page, visit), self.guard.bounds.subresource_wait)
         if visit.own_page:
             name = request.meta["playwright_context"]
@@ -150,9 +165,15 @@ class Renderer:
             # If the page is gone, scrapy-playwright notices and makes another.
             visit.error = None if page.is_closed() else error
 
-    async def _failure(self, visit: Visit, error: Exception) -> Exception:
-        if await on_loop(self._loop, close_own_page(visit)) or visit.closed_early:
-            self._stats.inc_value("playwright/page_count/closed")
-        if isinstance(error, TurnedBack) and visit.own_page:
-            visit.request.meta.pop("playwright_page", None)
-        return error
+    def _drop_page(self, visit: Visit, following: Request | None) -> None:
+        """Close the page of a refusal that no callback gets, and keep it from the next request."""
+        if (page := visit.page) is None or not visit.own_page:
+            return
+        if following and following.meta.get("playwright_page") is page:
+            del following.meta["playwright_page"]
+        if not page.is_closed():
+            self._count_closed()
+            asyncio.run_coroutine_threadsafe(close_own_page(visit), self._loop)
+
+    def _count_closed(self) -> None:
+        self._stats.inc_value("playwright/page_count/closed")

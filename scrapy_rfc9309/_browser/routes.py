@@ -90,6 +90,8 @@ class RouteGate:
             with suppress(self._error):
                 await block(route)
         else:
+            if request.failure:  # the page has cancelled it meanwhile
+                self._on_end(request)
             with suppress(self._error):
                 await route.fallback()
 
@@ -105,6 +107,8 @@ class RouteGate:
     def _on_end(self, request: Request) -> None:
         if expected := self._requests.get(request):
             self._expected.discard(expected)
+            if expected.admitted and not expected.relayed:
+                self._guard.ended(expected.admitted)
 
 
 async def block(route: Route) -> None:
@@ -114,12 +118,17 @@ async def block(route: Route) -> None:
         await route.abort("blockedbyclient")
 
 
+async def _admit_socket(guard: Guard, url: str, pages: list[Page]) -> None:
+    """Playwright does not show the handshake's response, so the attempt ends as it leaves."""
+    guard.ended(await guard.admit("http" + url[2:], guard.tabs.visits_in(pages)))
+
+
 async def route_sockets(guard: Guard, context: BrowserContext) -> None:
     """Gate the WebSockets of pages and frames. Those of workers pass unseen."""
 
     async def on_socket(socket: WebSocketRoute) -> None:
         try:
-            await guard.admit("http" + socket.url[2:], guard.tabs.visits_in(context.pages))
+            await _admit_socket(guard, socket.url, context.pages)
         except Exception:
             with suppress(api_of(context).Error):
                 await socket.close(code=1008, reason="forbidden by robots.txt")
@@ -134,7 +143,7 @@ def observe_sockets(guard: Guard, context: BrowserContext) -> None:
 
     def on_page(page: Page) -> None:
         async def on_socket(socket: WebSocket) -> None:
-            await guard.admit("http" + socket.url[2:], guard.tabs.visits_in([page]))
+            await _admit_socket(guard, socket.url, [page])
 
         page.on("websocket", on_socket)
 

@@ -13,8 +13,10 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from .._base.origins import origin_of
+from .._base.waiting import TurnedBack
 from .._robots.agents import Agent
 from .crawl import Download
+from .documents import Document, Documents
 
 _CLOSED_TABS_KEPT = 64  # for the beacons, popups and workers that outlive them
 
@@ -31,7 +33,7 @@ class Visit:
     download: Download | None = None
     purposes: tuple[str, ...] = ()
     has_permit: bool = False  # for the first hop, taken before the browser got the request
-    #: Why a navigation of the main frame did not go or was refused.
+    #: Why a navigation of the main frame did not go.
     error: Exception | None = None
     #: Its navigations, and its other requests, that are waiting for the gate or the throttle.
     waiting_navigations: int = 0
@@ -45,6 +47,7 @@ class Visit:
     stopped: Exception | None = None
     #: X-Robots-Tag lines of the main frame's responses, which Playwright joins into one.
     robots_tags: list[list[bytes]] = field(default_factory=list)
+    documents: Documents = field(default_factory=Documents)
 
     def count_waiting(self, navigation: bool, change: int) -> None:
         if navigation:
@@ -52,12 +55,21 @@ class Visit:
         else:
             self.waiting_others += change
 
-    def will_retry(self, status: int) -> bool:
-        """Whether this response to a navigation is a refusal, after which the page is closed."""
-        return status >= 400 and self.error is not None and self.download is not None
+    @property
+    def block(self) -> Document | None:
+        """The refusal or challenge that the page is at, while its request has no response."""
+        return self.documents.block if self.download else None
+
+    @property
+    def goes_again(self) -> bool:
+        """Whether the page is at a refusal, after which its request is sent again."""
+        block = self.block
+        return bool(block and block.refused and self.download and self.download.goes_again)
 
     def navigation_stopped(self, error: Exception) -> None:
-        if self.committed and isinstance(error, IgnoreRequest):
+        self.documents.navigating = False
+        no_reload = isinstance(error, TurnedBack) and self.block
+        if self.committed and (isinstance(error, IgnoreRequest) or no_reload):
             self.stopped = error  # the page started it, and stays as it is
         else:
             self.error = error

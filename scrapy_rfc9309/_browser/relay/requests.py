@@ -60,5 +60,6 @@ class RequestRelay(Relay):
                 url = urljoin(expected.url, location.decode(errors="replace"))
                 self.expected.add_hop(expected, url, self._guard.now() + outcome.wait)
         elif outcome.retry:
-            self.expected.revoke(expected.url)
+            for admitted in self.expected.revoke(expected.url):
+                self._guard.ended(admitted)
         return outcome

@@ -127,14 +127,23 @@ class Relay(ABC):
 
     async def _exchange(self, connection: Connection) -> bool:
         """Pass on one request and its response. Return whether another may follow."""
-        browser = connection.browser
-        request = await browser.read_request()
+        request = await connection.browser.read_request()
         if not request.target.startswith(b"/"):
             return False
-        headers = headers_of(request)
         origin = connection.origin.removesuffix(":443" if connection.origin[4] == "s" else ":80")
-        url, fields = origin + request.target.decode(), request.headers.raw_items()
-        expected = self._identify(url, headers)
+        url = origin + request.target.decode()
+        expected = self._identify(url, headers_of(request))
+        try:
+            return await self._forward(connection, request, url, expected)
+        finally:
+            if expected and expected.admitted and not expected.by_driver:
+                self._guard.ended(expected.admitted)
+
+    async def _forward(
+        self, connection: Connection, request: h11.Request, url: str, expected: Expected | None
+    ) -> bool:
+        browser, headers = connection.browser, headers_of(request)
+        fields = request.headers.raw_items()
         if expected:
             if not await first_of(self._admit(expected, url), browser.stream.hang_up()):
                 await browser.stream.write(_NO_CONTENT if is_document(headers) else _BROKEN)
@@ -205,9 +214,6 @@ class Relay(ABC):
         assert connection.site
         if expected and not expected.by_driver:
             await self._answered(expected, status, headers_of(reply))
-            if expected.role is Role.NAVIGATION and expected.visits[0].will_retry(status):
-                await browser.stream.write(_NO_CONTENT)
-                return False
         fields = reply.headers.raw_items()
         await browser.send(type(reply)(status_code=status, headers=fields, reason=reply.reason))
         if status != 101:
