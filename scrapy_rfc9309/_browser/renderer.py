@@ -167,13 +167,14 @@ class Renderer:
 
     def _drop_page(self, visit: Visit, following: Request | None) -> None:
         """Close the page of a refusal that no callback gets, and keep it from the next request."""
-        if (page := visit.page) is None or not visit.own_page:
+        page = visit.page
+        if page is None or not visit.own_page:
             return
-        if following and following.meta.get("playwright_page") is page:
-            del following.meta["playwright_page"]
         if not page.is_closed():
             self._count_closed()
             asyncio.run_coroutine_threadsafe(close_own_page(visit), self._loop)
+        if following and following.meta.get("playwright_page") is page:
+            del following.meta["playwright_page"]
 
     def _count_closed(self) -> None:
         self._stats.inc_value("playwright/page_count/closed")

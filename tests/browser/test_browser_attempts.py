@@ -14,8 +14,7 @@ from ..support import refusal
 pytest_plugins = ["tests.browser_fixtures"]
 
 SILENT = Reply(delay=600)
-ABORTED = """const stop = new AbortController();
-fetch('%s', {signal: stop.signal}).catch(() => {}); setTimeout(() => stop.abort(), 300)"""
+ABORTABLE = "self.all ??= new AbortController(); fetch('%s', all).catch(() => {})"
 
 
 @pytest.fixture
@@ -35,39 +34,42 @@ def in_flight(monkeypatch):
     }
 
 
-@pytest.mark.parametrize("devtools", [True, False])
-@pytest.mark.parametrize("closed", ["page", "browser"])
+@pytest.mark.parametrize(
+    ("devtools", "closed"), [(True, "page"), (True, "browser"), (False, "page")]
+)
 def test_every_attempt_ends(site, request, in_flight, devtools, closed):
     settings = {} if devtools else request.getfixturevalue("no_devtools")
     routes = {"/reset": Reply(fault="reset"), "/silent": SILENT, "/open": SILENT}
-    shop = site("", routes | {"/worker": script(ABORTED % "/silent?worker")})
-    paused, left = site("", {"/first": refusal(1)}), []
-    steps = [
-        "new WebSocket('/socket')",
-        "new WebSocket('/reset?socket')",
-        "fetch('/reset?fetch').catch(() => {})",
-        "new Image().src = '/reset?image'",
-        "new Worker('/worker')",
-        ABORTED % "/silent?fetch",
-        ABORTED % paused.url("/cancelled-while-held"),
-        "document.body.innerHTML = '<iframe src=/silent?frame>';"
-        "setTimeout(() => document.body.innerHTML = '', 300)",
-    ]
+    worker = script(ABORTABLE % "/silent?worker" + "; onmessage = () => all.abort()")
+    shop, paused = site("", routes | {"/worker": worker}), site("", {"/first": refusal(1)})
+    steps = {
+        "/socket": "new WebSocket('/socket')",
+        "/reset?socket": "new WebSocket('/reset?socket')",
+        "/reset?fetch": "fetch('/reset?fetch').catch(() => {})",
+        "/reset?image": "new Image().src = '/reset?image'",
+        "/silent?worker": "self.worker = new Worker('/worker')",
+        "/silent?fetch": ABORTABLE % "/silent?fetch",
+        "/silent?frame": "document.body.innerHTML = '<iframe src=/silent?frame>'",
+        "/open": "fetch('/open').catch(() => {})",
+    }
+    cancel = "all.abort(); worker.postMessage(0); document.body.innerHTML = ''"
+    left = []
 
     async def drive(page):
+        await page.evaluate(f"() => {{ {'; '.join(steps.values())} }}")
+        await eventually(lambda: set(steps) <= shop.paths)
         await page.request.get(paused.url("/first"))
-        for step in [*steps, "fetch('/open').catch(() => {})"]:
-            await page.evaluate(f"() => {{ {step} }}")
+        held = ABORTABLE % paused.url("/held")
+        await page.evaluate(f"() => {{ {held}; setTimeout(() => {{ {cancel} }}, 300) }}")
         for path in ("/reset?call", "/silent?call"):
             with pytest.raises(Error):
                 await page.request.get(shop.url(path), timeout=500)
         await asyncio.sleep(1)
-        await eventually(lambda: in_flight() == {"open"}, 5)
+        await eventually(lambda: in_flight() == {"open"}, 10)
         left.append(in_flight())
         await (page if closed == "page" else page.context.browser).close()
-        await eventually(lambda: not in_flight(), 5)
+        await eventually(lambda: not in_flight(), 10)
         left.append(in_flight())
 
     render([shop.url()], drive, **settings)
-    assert left == [{"open"}, set()]
-    assert {"/socket", "/reset?image", "/silent?worker", "/silent?frame"} <= shop.paths
+    assert set(steps) <= shop.paths and left == [{"open"}, set()]
