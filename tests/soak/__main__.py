@@ -1,6 +1,7 @@
 """Crawl drawn sites with drawn projects, and judge by the sites' logs and against stock Scrapy."""
 
 import argparse
+import os
 import resource
 import shlex
 import shutil
@@ -8,8 +9,8 @@ import sys
 import tempfile
 import time
 from ast import literal_eval
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -31,83 +32,76 @@ def choice(text):
     return name, value if isinstance(_DEFAULTS[name], str) else literal_eval(value)
 
 
+def checkout(text):
+    if not Path(text, "scrapy_rfc9309").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} has no folder scrapy_rfc9309")
+    return str(Path(text).resolve())
+
+
 def read_options():
     parser = argparse.ArgumentParser("python -m tests.soak", description=__doc__)
     add = parser.add_argument
     add("--seeds", "--seed", type=seeds, default="1", help="such as 7, or 1-200, or 3,8-9")
-    add("--jobs", type=int, default=4, help="seeds at a time, besides one with a browser")
-    add("--origins", type=int, help="a broad crawl of so many origins, stopped three times")
-    add("--pages", type=int, help="start URLs for each origin")
-    add("--set", type=choice, action="append", default=[], help="fix a choice, as in workers=1")
+    add("--jobs", type=int, default=4, help="seeds at a time")
+    add("--product", type=checkout, help="a checkout of another release, to crawl with")
+    add("--set", type=choice, action="append", default=[], help="fix a choice, as in broad=1000")
     add("--keep", action="store_true", help="keep the logs of seeds that pass too")
     options = parser.parse_args()
     if not options.seeds:
         parser.error("--seeds names no seed")
+    for program in ("chromium", "redis-server"):
+        if not shutil.which(program):
+            parser.error(f"{program} is not on PATH (on Debian: apt-get install {program})")
     return options
 
 
 def command(options, seed):
-    words = ["python", "-m", "tests.soak", "--seed", seed]
-    for name in ("origins", "pages"):
-        words += [f"--{name}", getattr(options, name)] if getattr(options, name) else []
-    for name, value in options.set:
-        words += ["--set", f"{name}={value}"]
-    return shlex.join(map(str, words))
+    words = ["python", "-m", "tests.soak", "--seed", str(seed)]
+    words += ["--product", options.product] if options.product else []
+    return shlex.join(words + [f"--set={name}={value}" for name, value in options.set])
 
 
-def soak(options, seed, plan, folder):
-    """Return the lines to print, and the figures to add up."""
-    began = time.monotonic()
-    result = trial(plan, folder)
+def soak(options, seed, folder):
+    """Print the seed's verdict, and return the kinds of its offences."""
+    began, plan = time.monotonic(), draw(seed, **dict(options.set))
+    crawl, offences = trial(plan, folder)
+    firsts = {offence.kind: offence.text for offence in reversed(offences)}
     drawn = [f"{k}={v}" for k, v in asdict(plan.project).items() if v != _DEFAULTS[k]]
-    verdict, seconds = "FAILED" if result.offences else "ok", time.monotonic() - began
-    lines = [f"seed {seed} {verdict} in {seconds:.0f} s: {' '.join(drawn)}"]
-    doubts = [offence for offence in result.doubts if not offence.excused]
-    lines += [f"  did not repeat: {offence.text}" for offence in doubts[:3]]
-    lines += [f"  {offence.promise}: {offence.text}" for offence in result.offences[:10]]
-    if result.offences:
-        lines.append(f"  repeat with: {command(options, seed)}")
-    if result.offences or doubts or options.keep:
+    lines = [
+        f"seed {seed} {'FAILED' if offences else 'ok'} in {time.monotonic() - began:.0f} s, "
+        f"{len(crawl.arrived)} of {len(crawl.requested)} pages: {' '.join(drawn)}",
+        *(f"  [{kind}] {text}" for kind, text in sorted(firsts.items())),
+        *[f"  repeat with: {command(options, seed)}"] * bool(offences),
+    ]
+    if offences or options.keep:
         lines.append(f"  logs: {folder}")
     else:
         shutil.rmtree(folder)
-    return lines, Counter(
-        failed=bool(result.offences),
-        requests=len(result.crawl.sites.log),
-        refusals=sum(entry.refused for entry in result.crawl.sites.log),
-        excused=sum(offence.excused for offence in result.doubts),
-        pages=len(result.crawl.arrived),
-        stock=len(result.stock.arrived),
-    )
+    print("\n".join(lines), flush=True)
+    return set(firsts)
 
 
 def main():
-    options, totals, began = read_options(), Counter(), time.monotonic()
+    options, began = read_options(), time.monotonic()
+    os.environ["SOAK_PRODUCT"] = options.product or ""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
-    folder = Path(tempfile.mkdtemp(prefix="soak-"))
-    others, browsers, running = ThreadPoolExecutor(options.jobs), ThreadPoolExecutor(1), []
+    folder, pool = Path(tempfile.mkdtemp(prefix="soak-")), ThreadPoolExecutor(options.jobs)
     try:
-        for seed in options.seeds:
-            plan = draw(seed, options.origins, options.pages, **dict(options.set))
-            pool = browsers if plan.project.handler == "chromium" else others
-            running.append(pool.submit(soak, options, seed, plan, folder / str(seed)))
-        for done in as_completed(running):
-            lines, figures = done.result()
-            print("\n".join(lines), flush=True)
-            totals += figures
+        found = list(pool.map(lambda seed: soak(options, seed, folder / str(seed)), options.seeds))
     finally:
-        for pool in (others, browsers):
-            pool.shutdown(wait=False, cancel_futures=True)
+        pool.shutdown(wait=False, cancel_futures=True)
     if not any(folder.iterdir()):
         folder.rmdir()
-    print(
-        f"{totals['failed']} of {len(running)} seeds failed, in {time.monotonic() - began:.0f} s. "
-        f"The sites received {totals['requests']} requests and refused {totals['refusals']}. "
-        f"{totals['pages']} pages arrived, and {totals['stock']} on stock Scrapy. "
-        f"Waits for a CPU excused {totals['excused']} offences of timing."
-    )
-    return bool(totals["failed"])
+    by_kind = defaultdict(list)
+    for seed, kinds in zip(options.seeds, found, strict=True):
+        for kind in kinds:
+            by_kind[kind].append(str(seed))
+    failed = sum(map(bool, found))
+    print(f"{failed} of {len(found)} seeds failed, in {time.monotonic() - began:.0f} s.")
+    for kind, failing in sorted(by_kind.items()):
+        print(f"{len(failing):5} {kind} ({','.join(failing[:5])})")
+    return bool(failed)
 
 
 if __name__ == "__main__":

@@ -3,39 +3,27 @@
 import json
 import multiprocessing
 import os
+import re
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from multiprocessing.connection import wait
+from pathlib import Path
 from threading import Lock
 from unittest.mock import patch
 
 from redis import Redis
 
-from ..browsing import HANDLER, launch_options
-from ..support import ROOT, need
-from . import worker
-from .differences import chain_from
-from .draw import MAX_PAUSE, MAX_REFUSALS, TIMEOUT
+from . import jobs, worker
 from .load import Load
 from .sites import Sites
 
-_HANDLERS = {
-    "aiohttp": "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler",
-    "chromium": HANDLER,
-}
-_MIDDLEWARES = {
-    "fetch": worker.Fetch,
-    "fetch-some": worker.FetchSome,
-    "rewrite": worker.Rewrite,
-    "api": worker.Api,
-    "agent": worker.Agent,
-}
 # Importing costs more than a small crawl does, so workers are forked from a process that has.
 _PROCESSES, _STARTING = multiprocessing.get_context("forkserver"), Lock()
 _PROCESSES.set_forkserver_preload([f"{__package__}.preload"])
 # The fork server ignores our sys.path, and scrapy-splash installs a package called `tests` too.
-_OUR_TESTS_FIRST = {"PYTHONPATH": str(ROOT)}
+_OUR_TESTS_FIRST = {"PYTHONPATH": str(Path(__file__).parents[2])}
 
 
 @dataclass
@@ -48,85 +36,121 @@ class Run:
     hung: bool
 
     @property
-    def reason(self):
-        return next((line["reason"] for line in self.journal if line["kind"] == "closed"), None)
+    def records(self):
+        """The log's records, each without its time."""
+        return re.split(r"^\d{4}-\S+ \S+ ", self.log, flags=re.MULTILINE)
 
     @property
-    def endings(self):
-        return [line for line in self.journal if "key" in line]
+    def close(self):
+        return next((line for line in self.journal if line["kind"] == "closed"), {})
+
+    @property
+    def reason(self):
+        return self.close.get("reason")
 
 
 @dataclass
 class Crawl:
     sites: Sites
+    folder: Path
     runs: list = field(default_factory=list)
     #: The requests that a persistent queue held at the end.
     queued: list = field(default_factory=list)
-    audit: list = field(default_factory=list)
+    #: The exit code of `scrapy robots report`.
+    verdict: int | None = None
     load: Load = field(default_factory=Load)
     redis_pids: list = field(default_factory=list)
 
+    def __post_init__(self):
+        self.plan, self.project, self.log = self.sites.plan, self.sites.plan.project, self.sites.log
+
+    def noted(self, *kinds):
+        return [line for run in self.runs for line in run.journal if line["kind"] in kinds]
+
     @property
-    def endings(self):
-        return [line for run in self.runs for line in run.endings]
+    def pages(self):
+        """The entries of the sites' logs that the project asked for."""
+        return list(filter(self.sites.is_page, self.log))
 
     @property
     def arrived(self):
-        return {line["key"] for line in self.endings if line["kind"] == "page"}
+        return {line["key"] for line in self.noted("page")}
 
     @property
     def requested(self):
-        plan = self.sites.plan
-        return {*plan.start, *(link for key in self.arrived for link in plan.page(key).links)}
+        pages = map(self.plan.page, self.arrived)
+        return {*self.plan.start, *(key for page in pages for key in page.links + page.files)}
+
+    @property
+    def audit(self):
+        return _lines(self.folder / "audit.jsonl")
 
 
 def crawl(plan, folder, stock=False, sabotage=None):
-    """Stock Scrapy runs as one worker and is not stopped, which can only get it more pages."""
+    """Stock Scrapy runs once, as one worker, and is not stopped, which can only get it more."""
     project = plan.project
     folder.mkdir(parents=True)
     with ExitStack() as stack:
-        result = Crawl(stack.enter_context(Sites(plan)))
+        result = Crawl(stack.enter_context(Sites(plan)), folder)
         if "redis" in (project.scheduler, not stock and project.store):
             result.redis_pids.append(stack.enter_context(_redis(folder)))
         if project.spider == "redis":
             with Redis(unix_socket_path=f"{folder}/redis.sock") as redis:
                 redis.rpush("start", *map(json.dumps, plan.start))
-        workers = range(1 if stock else project.workers)
-
-        def job(number, run):
-            job = _job(result.sites, folder, number, run)
-            if not stock:
-                job["settings"] |= _addon_settings(plan, folder)
-                if project.scheduler != "redis":
-                    job["start"] = plan.start[number :: project.workers]
-            if sabotage:
-                job["settings"]["ADDONS"][sabotage] = 200
-            return job
-
-        for run, stop in enumerate([None] if stock else [*plan.stops, None]):
-            result.runs += _run([job(number, run) for number in workers], result, stop)
-            if any(each.hung for each in result.runs):
-                break
-        if project.persistent and not stock and _some_left(result):
-            result.queued = _drain(result, folder, workers)
-    result.audit = _lines(folder / "audit.jsonl")
+        if stock:
+            job = jobs.job(result.sites, folder, 0, project.runs - 1)
+            result.runs += _run([job | {"open_files": None}], result)
+        else:
+            _with_the_addon(result, sabotage)
     (folder / "sites.log").write_text("".join(_site_log(result.sites)))
     return result
 
 
-def _run(jobs, result, stop=None):
-    sites, folder, began = result.sites, jobs[0]["folder"], time.monotonic()
-    processes = [_PROCESSES.Process(target=worker.work, args=(job,)) for job in jobs]
+def _with_the_addon(result, sabotage):
+    plan, project, folder = result.plan, result.project, result.folder
+
+    def job(number, run):
+        job = jobs.job(result.sites, folder, number, run)
+        job["settings"] |= jobs.addon_settings(plan, folder)
+        job["start"] = plan.start[run % project.runs :: project.runs]
+        if project.scheduler != "redis":
+            job["start"] = job["start"][number :: project.workers]
+        if sabotage:
+            job["settings"]["ADDONS"][sabotage] = 200
+        return job
+
+    for run, stop in enumerate([*plan.stops, *[None] * project.runs]):
+        result.runs += _run([job(number, run) for number in range(project.workers)], result, stop)
+        if any(each.hung for each in result.runs):
+            return
+    with _starting():
+        (reporter := _PROCESSES.Process(target=worker.report, args=(folder,))).start()
+    wait([reporter.sentinel])
+    with _starting():
+        result.verdict = reporter.exitcode
+    unfinished = any(run.reason != "finished" for run in result.runs[-project.workers :])
+    ended = {line["key"] for line in result.noted("page", "error")}
+    if project.persistent and (unfinished or result.requested - ended):
+        result.queued = _drain(result)
+
+
+@contextmanager
+def _starting():
+    """Starting a process polls the others, which is not thread-safe."""
+    with _STARTING, patch.dict(os.environ, _OUR_TESTS_FIRST):
+        yield
+
+
+def _run(batch, result, stop=None):
+    sites, folder, began = result.sites, batch[0]["folder"], time.monotonic()
+    processes = [_PROCESSES.Process(target=worker.work, args=(job,)) for job in batch]
     before, stop_at = len(sites.log), None
-    with (
-        _STARTING,
-        patch.dict(os.environ, _OUR_TESTS_FIRST),
-    ):  # starting a process polls the others, which is not thread-safe
+    with _starting():
         for process in processes:
             process.start()
 
     def alive():
-        with _STARTING, patch.dict(os.environ, _OUR_TESTS_FIRST):
+        with _starting():
             return [process.is_alive() for process in processes]
 
     def overdue():
@@ -134,7 +158,7 @@ def _run(jobs, result, stop=None):
         now, patience = time.monotonic(), sites.plan.patience
         latest = max([began, *(entry.hit.time for entry in sites.log[-1:])])
         silence = now - latest - result.load.between(latest, now)
-        running = now - began - result.load.between(began, now) / (len(jobs) + 2)
+        running = now - began - result.load.between(began, now) / (len(batch) + 2)
         return silence > patience or running > 5 * patience + len(sites.plan.start) / 10
 
     while any(hung := alive()) and not overdue():
@@ -143,10 +167,10 @@ def _run(jobs, result, stop=None):
             stop_at, stop = time.monotonic() + stop[1], None
         if stop_at and stop_at <= time.monotonic():
             stop_at = None
-            for job in jobs:
+            for job in batch:
                 (folder / f"{job['name']}.stop").touch()
     runs = []
-    for job, process, stuck in zip(jobs, processes, hung, strict=True):
+    for job, process, stuck in zip(batch, processes, hung, strict=True):
         if stuck:
             process.kill()
         journal, log = (folder / f"{job['name']}.{kind}" for kind in ("journal", "log"))
@@ -154,126 +178,27 @@ def _run(jobs, result, stop=None):
     return runs
 
 
-def _some_left(result):
-    last = result.runs[-result.sites.plan.project.workers :]
-    ended = {line["key"] for line in result.endings}
-    return any(run.reason != "finished" for run in last) or result.requested - ended
-
-
-def _drain(result, folder, workers):
+def _drain(result):
     """Stock Scrapy reads the queue, as it must be able to."""
-    sites = result.sites
-    shared = sites.plan.project.scheduler == "redis"
-    jobs = [_job(sites, folder, number, "-drain") for number in ([0] if shared else workers)]
-    for job in jobs:
-        job["start"] = []
+    workers = range(1 if result.project.scheduler == "redis" else result.project.workers)
+    batch = [jobs.job(result.sites, result.folder, number, "-drain") for number in workers]
+    for job in batch:
+        job |= {"start": [], "open_files": None}
         job["settings"] |= {"DOWNLOADER_MIDDLEWARES": {worker.Drain: 1}, "DOWNLOAD_HANDLERS": {}}
-    return [line["key"] for run in _run(jobs, result) for line in run.endings]
-
-
-def _pages(sites):
-    project, pages = sites.plan.project, {}
-    for site in sites.plan.sites:
-        for path, page in site.pages.items():
-            old = "/old" if project.middleware == "rewrite" and page.marked else ""
-            mark = "playwright" if project.handler == "chromium" else "marked"
-            url = sites.url((site.number, old + path))
-            meta = {mark: page.marked}
-            hops = chain_from(sites.plan, (site.number, path))
-            if any("silent" in sites.plan.page(hop).answers for hop in hops):
-                meta["download_timeout"] = TIMEOUT  # elsewhere, a busy machine would trip it
-            pages[site.number, path] = url, meta, page.links
-    return pages
-
-
-def _job(sites, folder, number, run):
-    project = sites.plan.project
-    bot = "OtherBot" if project.middleware == "agent" else "ExampleBot"
-    settings = {
-        "AUTOTHROTTLE_ENABLED": project.autothrottle,
-        "AUTOTHROTTLE_MAX_DELAY": 0.3,
-        "AUTOTHROTTLE_START_DELAY": 0.1,
-        "CONCURRENT_REQUESTS": project.total,
-        "CONCURRENT_REQUESTS_PER_DOMAIN": project.per_host,
-        "DOWNLOAD_DELAY": project.delay,
-        "DOWNLOAD_TIMEOUT": 30,
-        "DOWNLOADER_MIDDLEWARES": {},
-        "LOG_FORMAT": "%(asctime)s.%(msecs)03d [%(name)s] %(levelname)s: %(message)s",
-        "REMOTE_CONTROL_ENABLED": False,
-        "ROBOTSTXT_OBEY": True,
-        "SOAK_API": sites.origins[-1],
-        "SOAK_PROXY": sites.proxy.address.url,
-        "TELNETCONSOLE_ENABLED": False,
-        "USER_AGENT": f"{bot}/1.0 (worker {number}, run {run})",
-    }
-    if project.scheduler == "jobdir":
-        settings["JOBDIR"] = f"job{number}"
-    elif project.scheduler == "redis":
-        settings["SCHEDULER"] = "scrapy_redis.scheduler.Scheduler"
-        settings["DUPEFILTER_CLASS"] = "scrapy_redis.dupefilter.RFPDupeFilter"
-        settings |= {"SCHEDULER_PERSIST": True, "REDIS_URL": f"unix://{folder}/redis.sock"}
-        settings |= {"MAX_IDLE_TIME_BEFORE_CLOSE": 1, "REDIS_START_URLS_KEY": "start"}
-    if project.queue == "plain":
-        settings["SCHEDULER_PRIORITY_QUEUE"] = "scrapy.pqueues.ScrapyPriorityQueue"
-    if project.handler in _HANDLERS:
-        settings["DOWNLOAD_HANDLERS"] = {"http": _HANDLERS[project.handler]}
-    if project.handler == "chromium":
-        rules = "" if project.proxy else "MAP *.test 127.0.0.1, "
-        proxy = {"proxy": {"server": settings["SOAK_PROXY"]}} if project.proxy else {}
-        options = launch_options(**proxy)
-        options["args"] = [arg.replace("rules=", f"rules={rules}") for arg in options["args"]]
-        settings["PLAYWRIGHT_LAUNCH_OPTIONS"] = options
-    if project.reactor == "other" and project.handler == "aiohttp":
-        settings["TWISTED_REACTOR_ENABLED"] = False
-    elif project.reactor == "other":
-        settings["TWISTED_REACTOR"] = "twisted.internet.pollreactor.PollReactor"
-    if project.cache != "none":
-        settings |= {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": f"{folder}/cache{number}"}
-        settings["HTTPCACHE_POLICY"] = f"scrapy.extensions.httpcache.{project.cache}"
-    if project.proxy:
-        settings["DOWNLOADER_MIDDLEWARES"][worker.Proxy] = 150
-    if project.middleware in _MIDDLEWARES:
-        settings["DOWNLOADER_MIDDLEWARES"][_MIDDLEWARES[project.middleware]] = project.position
-    return {
-        "folder": folder,
-        "name": f"worker{number}-run{run}",
-        "pages": _pages(sites),
-        "proxy": project.proxy,
-        "settings": settings,
-        "spider": project.spider,
-        "start": sites.plan.start,
-    }
-
-
-def _addon_settings(plan, folder):
-    project = plan.project
-    stores = {
-        "default": None,
-        "memory": "memory://",
-        "sqlite": f"sqlite:///{folder}/store.db",
-        "redis": f"unix://{folder}/redis.sock",
-    }
-    return {
-        "ADDONS": {"scrapy_rfc9309.Addon": 100},
-        "RFC9309_AUDIT_LOG": "audit.jsonl",
-        "RFC9309_CACHE_TTL": 2 if any(site.changing_rules for site in plan.sites) else 86400,
-        "RFC9309_MAX_PAUSE": MAX_PAUSE,
-        "RFC9309_MAX_REFUSALS": MAX_REFUSALS,
-        "RFC9309_PURPOSE": [project.purpose] if project.purpose else [],
-        "RFC9309_SCOPE": project.scope,
-        "RFC9309_STORE": stores[project.store],
-        "RFC9309_UNREACHABLE_TTL": 1,
-        "RFC9309_UNREACHABLE_WAIT": 4,
-    }
+    lines = [line for run in _run(batch, result) for line in run.journal]
+    return [line["key"] for line in lines if line["kind"] == "queued"]
 
 
 @contextmanager
 def _redis(folder):
-    command = [need("redis-server"), "--port", "0", "--unixsocket", "redis.sock", "--save", ""]
+    command = ["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert any("ready to accept" in line.lower() for line in server.stdout)
             yield server.pid
+            with Redis(unix_socket_path=f"{folder}/redis.sock") as redis:
+                keys = redis.keys("rfc9309:*")
+                (folder / "store.redis").write_text(repr([keys, keys and redis.mget(keys)]))
         finally:
             server.kill()
 
@@ -289,6 +214,7 @@ def _site_log(sites):
         arrived, took = entry.hit.time + offset, entry.hit.answered - entry.hit.time
         clock = time.strftime("%H:%M:%S", time.localtime(arrived)) + f"{arrived % 1:.3f}"[1:]
         yield (
-            f"{clock} +{took:.3f} {entry.sender} {entry.site.number} {sites.url(entry.key)}"
-            f" -> {entry.answer}{f', wait {entry.wait:.2f}' * bool(entry.wait)}\n"
+            f"{clock} +{took:.3f} {entry.sender} {entry.way} {entry.hit.method} {entry}"
+            f" -> {entry.answer}{f', wait {entry.wait:.2f}' * bool(entry.wait)}"
+            f" {sites.url(entry.key)} {' '.join(sorted(entry.secrets))}\n"
         )

@@ -1,5 +1,6 @@
 """Add-ons that each break one promise on purpose, to show that the soak notices."""
 
+import logging
 import time
 
 from scrapy import signals
@@ -66,12 +67,31 @@ class HideTheCause(Sabotage):
 
 class SpoilAPage(Sabotage):
     def process_response(self, request, response):
-        return response.replace(status=404) if request.url.endswith("/p1") else response
+        return response.replace(status=404) if "/p/1" in request.url else response
 
 
 class ExceedConcurrency(Sabotage):
     def update_settings(self, settings):
         settings["CONCURRENT_REQUESTS"] = settings["CONCURRENT_REQUESTS_PER_DOMAIN"] = 8
+
+
+class LogTheKey(Sabotage):
+    def process_request(self, request):
+        logging.getLogger("scrapy_rfc9309").info("Sending %s", request.url)
+
+
+class ShareTheKey(Sabotage):
+    position = 500
+
+    def process_request(self, request):
+        request.headers["X-Partner"] = "s3cret-bearer-1-0"
+
+
+class SendTwice(Sabotage):
+    def process_response(self, request, response):
+        if request.method == "POST" and not request.dont_filter:
+            return request.replace(dont_filter=True)
+        return response
 
 
 class NeverClose(Sabotage):

@@ -5,24 +5,28 @@ import asyncio
 import http.client
 import json
 import os
+import resource
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import scrapy
 import scrapy_redis.spiders
-from scrapy import signals
+from scrapy import cmdline, signals
+from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import HtmlResponse
-from scrapy.settings import Settings
+from scrapy.pipelines.files import FilesPipeline
 from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.asyncio import create_looping_call, is_asyncio_available
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.threads import deferToThread
+from w3lib.url import add_or_replace_parameter
 
-from scrapy_rfc9309._testing.process import crawl_to_end
+import scrapy_rfc9309
 
 
 class Spider(scrapy.Spider):
@@ -30,32 +34,35 @@ class Spider(scrapy.Spider):
 
     async def start(self):
         for key in self.job["start"]:
+            if self.job["open_files"] and self.crawler.engine.needs_backout():
+                await self.crawler.signals.wait_for(signals.scheduler_empty)
             yield self.request(key)
 
     def request(self, key):
-        url, meta, _ = self.job["pages"][key]
-        return scrapy.Request(url, self.parse, errback=self.failed, meta={"key": key, **meta})
+        self.note("asked", key=key)
+        errback = self.failed if self.job["errbacks"] else None
+        return scrapy.Request(callback=self.parse, errback=errback, **self.job["requests"][key])
 
     def parse(self, response):
         key = response.meta["key"]
+        if response.status == 202:
+            self.note_error(key, HttpError(response, "a challenge"))
+            return
         self.note("page", key=key, text=response.css("p::text").get())
-        yield from map(self.request, self.job["pages"][key][2])
+        page = self.job["pages"][key]
+        yield from map(self.request, page.links)
+        if page.files:
+            yield {"keys": page.files}
 
     def failed(self, failure):
-        self.note_error(failure.request, failure.value)
+        self.note_error(failure.request.meta["key"], failure.value)
 
-    def note_error(self, request, error):
-        self.note(
-            "error",
-            key=request.meta["key"],
-            error=type(error).__name__,
-            cause=getattr(error, "cause", None),
-            text=str(error),
-        )
+    def note_error(self, key, error):
+        cause = getattr(error, "cause", None)
+        self.note("error", key=key, error=type(error).__name__, cause=cause, text=str(error))
 
     def note(self, kind, **fields):
-        with open(f"{self.job['name']}.journal", "a") as journal:
-            print(json.dumps({"kind": kind, **fields}), file=journal)
+        print(json.dumps({"kind": kind, "time": time.monotonic(), **fields}), file=self.journal)
 
     @classmethod
     def from_crawler(cls, crawler, **arguments):
@@ -66,8 +73,8 @@ class Spider(scrapy.Spider):
 
     def sign(self, request):
         """A queued request keeps the User-Agent, with its comment, of whoever tried it first."""
-        product = request.headers["User-Agent"].decode().partition(" ")[0]
-        request.headers["User-Agent"] = f"{product} {self.settings['USER_AGENT'].partition(' ')[2]}"
+        product = request.headers["User-Agent"].decode().partition("(")[0]
+        request.headers["User-Agent"] = f"{product}({self.settings['USER_AGENT'].partition('(')[2]}"
 
     def opened(self):
         self.watch = create_looping_call(self.stop_if_asked)
@@ -82,7 +89,10 @@ class Spider(scrapy.Spider):
 
     def closed(self, reason):
         self.watch.stop()
-        self.note("closed", reason=reason)
+        stats = {k: v for k, v in self.crawler.stats.get_stats().items() if "rfc9309" in k}
+        self.note(
+            "closed", reason=reason, stats=str(stats), limits="RFC9309_LIMITS" in self.settings
+        )
 
 
 class InlineSpider(Spider):
@@ -95,7 +105,7 @@ class InlineSpider(Spider):
                 if linked.status != 200:
                     raise HttpError(linked)
             except Exception as error:
-                self.note_error(request, error)
+                self.note_error(request.meta["key"], error)
             else:
                 linked.request = request
                 await self.parse(linked)
@@ -114,9 +124,25 @@ class RedisSpider(Spider, scrapy_redis.spiders.RedisSpider):
 SPIDERS = {"plain": Spider, "inline": InlineSpider, "redis": RedisSpider}
 
 
+class Files(FilesPipeline):
+    def get_media_requests(self, item, info):
+        return [info.spider.request(key).replace(errback=None) for key in item["keys"]]
+
+    def media_failed(self, failure, request, info):
+        info.spider.note_error(request.meta["key"], failure.value)
+        return super().media_failed(failure, request, info)
+
+    def item_completed(self, results, item, info):
+        for key, (stored, file) in zip(item["keys"], results, strict=True):
+            if stored:
+                text = scrapy.Selector(text=Path("files", file["path"]).read_text()).css("p::text")
+                info.spider.note("page", key=key, text=text.get())
+        return item
+
+
 class Middleware:
     def __init__(self, crawler):
-        self.settings = crawler.settings
+        self.crawler, self.settings = crawler, crawler.settings
 
     @classmethod
     def from_crawler(cls, crawler):
@@ -133,9 +159,9 @@ class Fetch(Middleware):
         client = http.client.HTTPConnection(server.netloc, timeout=timeout)
         try:
             headers = {"User-Agent": self.settings["USER_AGENT"]}
-            client.request("GET", request.url if proxy else server.path, headers=headers)
+            client.request(request.method, request.url if proxy else server.path, headers=headers)
             reply = client.getresponse()
-            body = reply.read() if reply.status == 200 else b""
+            body = reply.read() if reply.status < 300 else b""
             return HtmlResponse(request.url, reply.status, reply.getheaders(), body)
         except http.client.HTTPException as error:
             raise OSError(repr(error)) from None
@@ -181,29 +207,62 @@ class Agent(Middleware):
         request.headers["User-Agent"] = self.settings["USER_AGENT"].replace("Other", "Example")
 
 
+class Sign(Middleware):
+    def process_request(self, request):
+        request.headers["X-Made-At"] = str(time.monotonic())
+
+
+class Translate(Middleware):
+    """Knows what the site means by "Access denied"."""
+
+    def process_response(self, request, response):
+        if b"Access denied" in response.body:
+            return response.replace(status=429, headers={"Retry-After": "1"})
+        return response
+
+
+MIDDLEWARES = {
+    "fetch": Fetch,
+    "fetch-some": FetchSome,
+    "rewrite": Rewrite,
+    "api": Api,
+    "agent": Agent,
+    "sign": Sign,
+    "translate": Translate,
+}
+
+
+class Keys(Middleware):
+    def process_request(self, request):
+        if "addedheader" in self.settings["SOAK_SECRETS"]:
+            request.headers["X-Partner"] = "s3cret-addedheader"
+        if "addedquery" in self.settings["SOAK_SECRETS"] and "api_key=" not in request.url:
+            url = add_or_replace_parameter(request.url, "api_key", "s3cret-addedquery")
+            return request.replace(url=url)
+
+
 class Proxy(Middleware):
     def process_request(self, request):
-        if not request.meta.get("playwright"):
+        wanted = self.settings["SOAK_PROXY_ALL"] or request.meta.get("use_proxy")
+        if wanted and not request.meta.get("playwright"):
             request.meta["proxy"] = self.settings["SOAK_PROXY"]
 
 
-class StillQueued(IgnoreRequest):
-    pass
-
-
-class Drain:
-    """Sends what a persistent queue still holds to the errback."""
+class Drain(Middleware):
+    """Notes what a persistent queue still holds."""
 
     def process_request(self, request):
-        raise StillQueued
+        self.crawler.spider.note("queued", key=request.meta["key"])
+        raise IgnoreRequest
 
 
-def resolve_to_loopback(direct):
-    """Only the sites' names resolve, and behind a proxy not even they do."""
+def _resolve_to_loopback():
+    """Only the sites' names resolve."""
     getaddrinfo = _socket.getaddrinfo
 
     def address(host):
-        if host == "127.0.0.1" or (direct and str(host).endswith(".test")):
+        name = host.decode() if isinstance(host, bytes) else host
+        if name == "127.0.0.1" or name.rstrip(".").endswith(".test"):
             return "127.0.0.1"
         raise socket.gaierror(socket.EAI_NONAME, f"{host} is not on loopback")
 
@@ -211,12 +270,29 @@ def resolve_to_loopback(direct):
     _socket.getaddrinfo = lambda host, *more: getaddrinfo(address(host), *more)
 
 
-def work(job):
-    os.chdir(job["folder"])
-    with open(f"{job['name']}.log", "w") as log:
+def _move_in(folder, output):
+    os.chdir(folder)
+    with open(output, "w") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
-    resolve_to_loopback(direct=not job["proxy"])
-    crawl_to_end(Settings(job["settings"]), SPIDERS[job["spider"]], {"job": job})
+    _resolve_to_loopback()
+
+
+def work(job):
+    _move_in(job["folder"], f"{job['name']}.log")
+    settings = job["settings"]
+    if not hasattr(scrapy_rfc9309, "robots_pause"):  # a release from before own limits
+        settings.pop("RFC9309_LIMITS", None)
+    if job["open_files"]:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (job["open_files"],) * 2)
+    process = (CrawlerProcess if "TWISTED_REACTOR" in settings else AsyncCrawlerProcess)(settings)
+    with open(f"{job['name']}.journal", "w", buffering=1) as journal:
+        process.crawl(SPIDERS[job["spider"]], job=job, journal=journal)
+        process.start()
+
+
+def report(folder):
+    _move_in(folder, "report.txt")
+    cmdline.execute(["scrapy", "robots", "report", "audit.jsonl"])
