@@ -224,15 +224,15 @@ def _consistent(project):
     if project.handler == "chromium":
         project.reactor, project.workers, project.runs = "asyncio", 1, 1
         project.proxy = project.proxy and "all"
-        if project.middleware in DETOURS:
+        if project.middleware in (*DETOURS, "translate"):  # which sees a page only once rendered
             project.middleware = "none"
     if project.middleware in DETOURS:
         project.limit, project.media = "", False
         project.secrets = project.secrets if project.middleware == "target" else ()
     if project.middleware in ("api", "target"):
         project.proxy = ""
-    if project.middleware == "translate":  # a cache would replay the page that it translates
-        project.cache = "none"
+    if project.middleware == "translate":  # the cache and the retries would see the 403 first
+        project.cache, project.retries = "none", project.retries.replace("403 too", "default")
     if project.middleware == "sign":  # so that requests are past it when a pause begins
         project.delay, project.total, project.per_host = 0.2, 16, 8
     if project.middleware == "agent":

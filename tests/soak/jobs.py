@@ -37,7 +37,7 @@ def job(sites, folder, number, run):
 def _request(sites, key):
     plan, project, page = sites.plan, sites.plan.project, sites.plan.page(key)
     host = plan.sites[key[0]].host
-    old = "/old" if project.middleware == "rewrite" and page.marked else ""
+    old = "/was" if project.middleware == "rewrite" and page.marked else ""
     url = sites.url((key[0], old + key[1])).replace(host, host + "." * page.final_dot)
     meta = {"key": key, "playwright" if project.handler == "chromium" else "marked": page.marked}
     if project.proxy == "meta":

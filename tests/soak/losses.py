@@ -62,7 +62,9 @@ def _failed_by_itself(crawl, key, when):
     waited_out = () if observing else (403, 429, 503)
     tries = [e for e in _tries(crawl, key) if e.failed]
     failures = [e for e in tries if not (e.refused and e.hit.status in waited_out)]
-    return len(failures) >= crawl.project.tries or any(is_final(crawl.project, e) for e in failures)
+    final = any(is_final(crawl.project, e) or "challenge" in e.answer for e in failures)
+    replayed = failures and crawl.project.cache == "DummyPolicy"
+    return final or replayed or len(failures) >= crawl.project.tries
 
 
 def _port_was_closed(crawl, key, when):
@@ -172,6 +174,12 @@ def _loud(crawl, fates):
                 yield Offence("invisible: not in the audit log", str(entry))
 
 
+def _one_fleet(crawl):
+    """All runs overlap in time, so none mends another."""
+    marks = [line["type"] for line in crawl.audit if line["type"] in ("start", "close")]
+    return marks == sorted(marks, reverse=True)
+
+
 def _verdict(crawl, fates):
     """The finish reason and the report, wherever no way of counting requests could differ."""
     project, pages = crawl.project, crawl.plan.pages
@@ -198,11 +206,11 @@ def _verdict(crawl, fates):
         yield Offence("verdict: finished, with most given up", counts)
     if crawl.verdict == 0 and bad and not crawl.arrived:
         yield Offence("verdict: passed, with no page", counts)
-    elif crawl.verdict == 0 and len(bad) > most / 2 and project.runs == 1 and not project.stops:
+    elif crawl.verdict == 0 and len(bad) > most / 2 and _one_fleet(crawl):
         yield Offence("verdict: passed, with most lost", counts)
     doubtful = [fate for fate in fates if not fate.only(_is_forbidden)]
     doubtful += [image for page in pages.values() for image in page.images]
-    if project.runs == 1 and not project.stops and len(doubtful) < len(crawl.arrived):
+    if _one_fleet(crawl) and len(doubtful) < len(crawl.arrived):
         if crawl.verdict in (3, 4):
             yield Offence("verdict: failed, with most arrived", f"{counts}: {report[:200]!r}")
         if project.alone and not finished:

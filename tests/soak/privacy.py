@@ -17,10 +17,12 @@ def _belongs(crawl, secret, entry):
         return True
     home = crawl.plan.sites[int(number)]
     redirected_to = {page.target[0] for page in home.pages.values() if page.target}
+    # Scrapy takes a header that it does not know along a redirect, and a browser takes any.
+    follows = place == "header" or (crawl.project.handler == "chromium" and place != "query")
     return (
         entry.site is home
         or (place == "cookie" and entry.site.host == home.host)
-        or (place == "header" and entry.site.number in redirected_to)  # as Scrapy does
+        or (follows and entry.site.number in redirected_to)
     )
 
 

@@ -27,17 +27,17 @@ def reserves_itself(crawl, key):
 
 
 def _copies(crawl, entry):
-    """The files that the sender may rightly go by: the latest, and any that has just come."""
+    """The files that the sender may go by (the latest, and any just come), and all before."""
     project = crawl.project
     keeps = project.store != "default" or project.scheduler == "jobdir" or project.cache != "none"
-    files = [
-        file
-        for file in files_of(crawl, entry.site)
-        if file.forbids is not None
-        and file.hit.answered <= entry.time
-        and (keeps or file.sender[1] == entry.sender[1])
-        and (file.forbids or file.agent == entry.agent or entry.site.robots != ["firewall"])
-    ]
+    files = [file for file in files_of(crawl, entry.site) if file.hit.answered <= entry.time]
+    if not keeps and all(file.sender[1] != entry.sender[1] for file in files):
+        files = []  # each run must ask
+    if entry.site.robots == ["firewall"]:  # its 403 is for one User-Agent
+        files = [
+            f for f in files if f.forbids or f.agent == entry.agent or f.sender == entry.sender
+        ]
+    files = [file for file in files if file.forbids is not None]
     settled = sum(file.hit.answered <= entry.time - SLACK for file in files)
     return files[max(settled - 1, 0) :], files
 

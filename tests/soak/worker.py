@@ -184,8 +184,8 @@ class FetchSome(Fetch):
 
 class Rewrite(Middleware):
     def process_request(self, request):
-        if "/old/" in request.url:
-            return request.replace(url=request.url.replace("/old/", "/"))
+        if "/was/" in request.url:
+            return request.replace(url=request.url.replace("/was/", "/"))
 
 
 class Api(Middleware):
