@@ -245,8 +245,9 @@ def _consistent(project):
         project.media, project.errbacks = False, True
     if project.mode == "observe":
         project.workers, project.runs, project.stops = 1, 1, 0
+    # Without a queue that keeps every request, a stop loses some in stock Scrapy too.
     if not project.persistent or project.spider == "inline" or project.runs > 1:
-        project.stops = 0  # which would lose requests
+        project.stops = 0
     return project
 
 
@@ -331,8 +332,9 @@ def _page(chance, plan, sites, site, trouble, depth=0):
     page.final_dot = plain and project.middleware not in DETOURS and chance.random() < 0.15
     if chance.random() < (max(trouble, 0.3) if rendered else trouble):
         refusal = "denied" if project.middleware == "translate" else pick([*REFUSALS, *UNTIDY])
-        # Chromium waits out its time-out for a document that is cut short.
-        fault = pick(FAULTS[:-1] if rendered else [*FAULTS, "reset", "silent"])
+        # Chromium itself repeats after a 408 or a reset, and hangs on a document that is cut short.
+        refusal = refusal.replace("408", "502") if rendered else refusal
+        fault = pick(FAULTS[:-2] if rendered else [*FAULTS, "reset", "silent"])
         passing = [[refusal], [refusal], [refusal], [fault], [fault, refusal], [refusal, fault]]
         lasting = ["404", "403", "403", "500", "503", "429", f"429 {DAY}", *CHALLENGES]
         page.answers = [*pick(passing), "ok"] if chance.random() < 0.75 else [pick(lasting)]
