@@ -14,10 +14,11 @@ from enum import Enum
 from math import inf
 
 from .quota_headers import Quota
-from .retry_after import number
+from .retry_after import UNIX_SECONDS, number
 
 _ROUNDING = 1.0  # resets are mostly whole seconds
 _LONGEST_UNCHECKED = 62.0  # a window of a minute, rounded up at both ends
+_LONGEST_WINDOW = 35 * 86400.0
 _UNITS_PER_SECOND = (1e3, 1e6, 1e9)
 
 
@@ -77,7 +78,7 @@ class Balance:
             self._waited += self.length
 
         written = number(quota.written) if self.units > 1 else None
-        reset = quota.reset if written is None else written / self.units
+        reset = quota.reset if written is None else min(written / self.units, _LONGEST_WINDOW)
         at = now + reset + (self._margin if reset and not refused else 0)
         if refused or not known or abs(at - self._earliest) >= _ROUNDING:
             self._earliest, self._fixed = at, False
@@ -109,10 +110,15 @@ class Balance:
         before, after = number(earlier.written), number(quota.written)
         if before is None or after is None or quota.remaining > earlier.remaining:
             return
+        if before >= UNIX_SECONDS and 0 < earlier.reset < _LONGEST_WINDOW:  # it names a moment
+            return
         # The server wrote the two figures between these many seconds apart.
         least, most, fall = max(sent_at - self._read_at, 0), now - self._sent_at, before - after
         if fall > most + 2 * _ROUNDING:
-            fitting = (u for u in _UNITS_PER_SECOND if u * least / 2 <= fall <= u * most * 1.5 + 1)
-            self.units = next((u for u in fitting if before / u >= 0.05), self.units)
+            for units in _UNITS_PER_SECOND:
+                as_fast = max(least / 2, most / 1000) <= fall / units <= 1.5 * most + 0.001
+                if as_fast and 0.05 <= before / units <= _LONGEST_WINDOW:
+                    self.units = units
+                    break
         elif least > 0.01 and fall >= 0 and after:
             self.units = 1

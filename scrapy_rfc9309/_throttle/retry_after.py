@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 #: About three years. A stored pause that is longer is a Unix time that was read as seconds.
 LONGEST_WAIT = 1e8
-_UNIX_SECONDS = 1e9  # from here on a number is a moment, in seconds or a finer unit
+UNIX_SECONDS = 1e9  # from here on a number is a moment, in seconds or a finer unit
 _LONGEST_VALUE = 100
 _UNITS = {
     name: seconds
@@ -58,8 +58,8 @@ def seconds_until(value: str, date: str | None, now: float) -> float | None:
             return None
         seconds = _with_units(value.lower())
         moment = _timestamp(value) if seconds is None else None
-    elif seconds >= _UNIX_SECONDS:
-        moment = seconds / next(u for u in (1e9, 1e6, 1e3, 1) if seconds >= _UNIX_SECONDS * u)
+    elif seconds >= UNIX_SECONDS:
+        moment = seconds / next(u for u in (1e9, 1e6, 1e3, 1) if seconds >= UNIX_SECONDS * u)
     else:
         moment = None
     if moment is not None:

@@ -90,6 +90,16 @@ def test_a_reset_in_a_finer_unit_is_known_by_how_fast_it_falls(site, units):
 
 
 @pytest.mark.unit
+@pytest.mark.parametrize("units", [10**3, 10**6, 10**9])
+def test_a_unix_time_that_wavers_is_not_taken_for_a_count(units):
+    balance = Balance()
+    for remaining, moment in ((1, 1_800_000_030.02), (0, 1_800_000_030.001)):
+        quota = Quota("a", remaining, 30, str(int(moment * units)))
+        balance.update(0.05, 0, quota, refused=False, check=False)
+    assert balance.length == 30
+
+
+@pytest.mark.unit
 def test_waits_for_a_quota_that_never_refills_are_checked_after_a_minute():
     balance, costly = Balance(), []
     for now in (0, 31, 62):
