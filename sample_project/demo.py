@@ -32,7 +32,7 @@ def crawl(name, spider, *options):
 
 def main(spiders):
     shutil.rmtree(HERE / "out", ignore_errors=True)
-    runs = {spider: [spider] for spider in spiders or ["site", "news"]}
+    runs = {spider: [spider] for spider in spiders or ["site", "news", "partner"]}
     if not spiders:
         sites = start_sites()
         runs["quota"] = ["site", "-a", f"url={sites['metered'].url()}"]

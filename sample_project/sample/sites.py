@@ -50,6 +50,7 @@ def start_sites():
     metered = Site("", {"*": with_quota(links(*(f"/prices/{number}" for number in range(4))))})
     journal = Site("User-agent: *\nContent-Signal: /essays/ ai-train=no\nAllow: /\n")
     journal.routes["/"] = links("/about", "/essays/on-crawling")
+    partner = Site("", {"/": links(*(f"/stock/{number}" for number in range(7)))})
     shop = Site(SHOP_RULES)
     stories = [shop.url(path) for path in ("/news/today", "/archive/1999", "/shoes")]
     entries = "".join(f"<url><loc>{url}</loc></url>" for url in stories)
@@ -66,4 +67,5 @@ def start_sites():
         "limited": limited,
         "metered": metered,
         "journal": journal,
+        "partner": partner,
     }

@@ -12,6 +12,8 @@ from .._base.clock import Clock
 from .._base.requests import Kind, OutgoingRequest
 from .._robots.rules.parser import ROBOTS_PATH
 from .._robots.status import FetchError, Meaning, meaning_of
+from .._throttle.own.entries import Entry
+from .._throttle.own.matching import CounterName
 from ..exceptions import UsageReserved
 from .audit.writer import AuditError, AuditLog
 from .events import (
@@ -28,7 +30,7 @@ from .events import (
     Sent,
 )
 
-_FASTEST = 1e9
+_FASTEST, _DEAREST = 1e9, 10**10
 
 
 class AuditRecords:
@@ -46,6 +48,7 @@ class AuditRecords:
         self._describe_run, self._failed = describe_run, failed
         self.log: AuditLog | None = None
         self._ended = False
+        self._entries: dict[Entry, int] = {}
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.open("ab").close()
@@ -103,7 +106,8 @@ class AuditRecords:
         spacing = event.spacing
         owed = {"gap": spacing.gap, "clock": spacing.clock} if spacing and spacing.gap else {}
         rate = float(f"{event.rate:.4g}") if 0 < event.rate < _FASTEST else None
-        self._write("send", event.at, **_about(event.request), **owed, rate=rate)
+        counted = self._counted(event) if event.limits else {}
+        self._write("send", event.at, **_about(event.request), **owed, rate=rate, **counted)
 
     def on_answered(self, event: Answered) -> None:
         request = event.request
@@ -139,6 +143,18 @@ class AuditRecords:
         else:
             outcome = event.outcome and event.outcome.replace(" ", "-")
             self._write_backlog("waiting", event.backlog, outcome=outcome)
+
+    def _counted(self, event: Sent) -> dict[str, Any]:
+        """An entry is written once, and a request gives only the entry's number and its counter."""
+        counters = {}
+        matches = (name.match for name, _, _ in event.limits if isinstance(name, CounterName))
+        for entry, value in matches:
+            if entry not in self._entries:
+                number = self._entries[entry] = len(self._entries)
+                self._write("limit", event.at, number=number, name=entry.name, entry=entry.given)
+            counters[self._entries[entry]] = "" if value == event.request.origin else value
+        cost = None if event.cost == 1 else min(event.cost, _DEAREST)
+        return {"limits": {str(number): each for number, each in counters.items()}, "cost": cost}
 
     def _write_backlog(self, kind: str, backlog: Backlog, **fields: Any) -> None:
         left = max(backlog.until - self._clock.now(), 0)

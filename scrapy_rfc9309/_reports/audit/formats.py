@@ -17,7 +17,7 @@ _MARKDOWN_SPECIAL = re.compile(
 )
 _PLAIN_ORIGIN = re.compile(r"https?://[\w.:\[\]-]{1,300}", re.ASCII).fullmatch
 _MARKDOWN_BYTES = 1_000_000  # GitHub drops a step summary of more than 1 MiB
-_LONGEST_CELL = 1500  # so that the 60 or so lines above the table fit, however they are escaped
+_LONGEST_CELL = 1500  # so that the 100 or so lines above the table fit, however they are escaped
 _WIDEST_COLUMN, _FEW_ORIGINS = 48, 10
 
 
@@ -38,6 +38,8 @@ def _text_lines(summary: Summary) -> Iterator[str]:
     yield "  ".join(map(str.ljust, words.COLUMNS, widths)).rstrip()
     for origin in summary.origins:
         yield "  ".join(map(str.ljust, words.cells(summary.row(origin)), widths)).rstrip()
+    if limits := words.limits(summary):
+        yield from ("", "Limits", *(f"  {line}" for line in limits))
     for row in map(summary.row, summary.origins):
         if len(summary.origins) <= _FEW_ORIGINS or words.is_notable(row):
             yield from ("", row["origin"])
@@ -55,6 +57,7 @@ def as_json(summary: Summary) -> Iterator[str]:
         "partial": bool(summary.unfinished),
         "not_judged": summary.not_judged(),
         "notices": words.notices(summary),
+        "limits": summary.limits,
         "runs": [summary.run_row(run) for run in summary.runs],
     }
     yield json.dumps(head)[:-1] + ', "origins": ['
@@ -88,7 +91,9 @@ def as_junit(summary: Summary) -> Iterator[str]:
         terms = dict(zip(words.COLUMNS[1:], words.cells(row)[1:], strict=True)) | words.facts(row)
         lines = [f"{name.lower()}: {value}" for name, value in terms.items()] + words.notes(row)
         yield _case("origin", origin.name, summary.origin_faults(origin), lines)
-    yield _output(["".join(words.verdict(summary)), *words.notices(summary)])
+    yield _output(
+        ["".join(words.verdict(summary)), *words.notices(summary), *words.limits(summary)]
+    )
     yield "</testsuite></testsuites>"
 
 
@@ -115,6 +120,7 @@ def as_markdown(summary: Summary) -> Iterator[str]:
         *(f"- **Failed** {_markdown(line)}" for line in words.failures(summary)),
         *(f"- {_markdown(line)}" for line in words.notices(summary)),
         f"- {words.totals(summary)}",
+        *(f"- **Limit** {_markdown(line)}" for line in words.limits(summary)),
         *(f"- {_markdown(line)}" for line in words.crawls(summary)),
         f"\n| {' | '.join(words.COLUMNS)} | Details |\n|---|---|--:|---|---|---|",
     ]

@@ -27,6 +27,7 @@ _VERDICTS = {
 _COUNTS = (*_VERDICTS, "given_up", "sent", "urls", "blocked", "lost", "failed")
 _RULES_SHOWN = 5
 _OF_WAITING = ("requests", "cause", "outcome")
+_OF_CONTROL, _HEARD_WITHIN = ("action", "rate", "reason"), 2.0
 _SLOW_RESPONSE, _LOWEST_RATE = 1.0, 1e-9
 
 
@@ -71,7 +72,7 @@ class Origin:
             self._note(record, run, outcomes.GIVEN_UP | End.GIVEN_UP)
         elif kind in ("pause", "quota"):
             self._add_wait(record)
-        elif kind in ("queued", "waiting"):
+        elif kind in ("queued", "waiting", "control"):
             self._keep(kind, list).append((run, record))
         elif kind == "tdmrep":
             self._keep("last", Counter)["tdmrep"] = record.get("status")
@@ -133,6 +134,19 @@ class Origin:
             for run, record in self.kept("waiting")
         ]
 
+    def controls(self) -> list[dict[str, Any]]:
+        """Return what operators did here. Each worker records a change as it hears of it."""
+        changes: list[tuple[set[Run], dict[str, Any]]] = []
+        for run, record in sorted(self.kept("control"), key=lambda pair: pair[1]["time"]):
+            change = {key: record.get(key) for key in ("time", "seconds", *_OF_CONTROL)}
+            runs, last = changes[-1] if changes else ({run}, change)
+            same = all(change[key] == last[key] for key in _OF_CONTROL)
+            if same and run not in runs and change["time"] - last["time"] < _HEARD_WITHIN:
+                runs.add(run)
+            else:
+                changes.append(({run}, change))
+        return [change for _, change in changes]
+
     def limits(self) -> list[tuple[float, float]]:
         """Return each time at which the limit changed, with its requests a second, or 0."""
         changes = groupby(self._each_paced(), key=itemgetter(3))
@@ -169,6 +183,7 @@ class Origin:
             "paused_seconds": round(sum(end - start for start, end in pauses), 3),
             "required_gap": required,
             "smallest_gap": smallest,
+            "controls": self.controls(),
             "refusing_rules": [
                 {"rule": rule, "line": line, "override": override, "refused": count}
                 for (rule, line, override), count in self._commonest("rules")

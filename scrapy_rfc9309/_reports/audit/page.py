@@ -81,6 +81,8 @@ def as_html(summary: Summary) -> Iterator[str]:
         yield f"<details><summary>{more}</summary>"
         yield from _table(summary, rest)
         yield "</details>"
+    if limits := words.limits(summary):
+        yield f"<h2>Limits</h2>{_list(limits)}"
     yield f"<h2>Crawls</h2>{_list(words.crawls(summary))}"
     start = min(run.started for run in summary.runs)
     timeline = Timeline(start, max(run.ended for run in summary.runs))

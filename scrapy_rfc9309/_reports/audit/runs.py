@@ -131,6 +131,15 @@ class Trial:
         self._open: dict[str, bool] = {}  # by origin: whether any URL was allowed
         self._last_turns: dict[tuple[str, str | None], float] = {}  # by origin and clock
         self._last_send = 0.0
+        self._held: tuple[float, str | None] = 0, None
+
+    def would_forbid(self, send: Record) -> bool:
+        return hash(send.get("url")) in self._forbidden
+
+    def held_until(self, time: float, name: str) -> None:
+        """One of the project's own limits would have kept the last request back until `time`."""
+        if time > self._held[0]:
+            self._held = time, name
 
     def add(self, record: Record) -> None:
         origin, url, time = record["origin"], hash(record.get("url")), record["time"]
@@ -153,9 +162,12 @@ class Trial:
         # Origins are crawled side by side, so the slowest sets the end.
         slowest = max(self._last_turns, key=self._last_turns.__getitem__, default=None)
         longer = round(max(self._last_turns[slowest] - self._last_send, 0), 1) if slowest else 0
+        held = round(max(self._held[0] - self._last_send, 0), 1)
         return {
             "forbidden_urls": len(self._forbidden),
             "closed_origins": [origin for origin, is_open in self._open.items() if not is_open],
             "longer_by_seconds": longer,
             "slowest_origin": slowest[0] if slowest and longer else None,
+            "limits_longer_by_seconds": held if self._held[1] else None,
+            "slowest_limit": self._held[1] if held else None,
         }

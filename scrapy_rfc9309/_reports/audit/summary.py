@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .conditions import BY_RESPONSES, KINDS, Condition
 from .crawls import group_runs
+from .limits import LimitUsage
 from .origins import Origin
 from .reader import read_log
 from .runs import Run
@@ -40,8 +41,14 @@ class Summary:
         self.fail_on, self.selection = fail_on, selection
         self.runs: list[Run] = []
         self._origins: dict[str, Origin] = {}
+        usage = LimitUsage()
         for path in logs:
-            self._read(path, partial)
+            self._read(path, partial, usage)
+        #: The project's own limits that selected a request, those that were not kept first.
+        self.limits = [self._limit_row(row) for row in usage.settle()]
+        self.not_kept = [row for row in self.limits if row["exceeded"] and row["mode"] == "enforce"]
+        self.unread_limits = [] if selection else list(usage.unread)
+        del usage  # to free its memory before the requests are settled
         for run in _superseded(self.runs):
             run.superseded = True
         self._crawls = group_runs(self.runs)
@@ -117,7 +124,13 @@ class Summary:
             if percent is None and (count := getattr(origin, kind.replace("-", "_"))):
                 yield Fault(origin.name, f"{count} {kind}", KINDS[kind])
 
-    def _read(self, path: Path, partial: bool) -> None:
+    def _limit_row(self, row: Row) -> Row:
+        if self.selection is None:
+            return row
+        selects = {key: each for key, each in row["selects"].items() if key != "host"}
+        return row | {"selects": self.selection.redact(selects)}
+
+    def _read(self, path: Path, partial: bool, usage: LimitUsage) -> None:
         runs: dict[str, Run] = {}
         for line, record in read_log(path, partial, mask=True):
             if record["type"] == "start":
@@ -129,10 +142,13 @@ class Summary:
             run.count_pages(record)
             if record["type"] == "close":
                 run.close(record)
+            elif record["type"] == "limit":
+                usage.define(record, run)
             elif isinstance(name, str) and (not self.selection or self.selection.has(name)):
                 if name not in self._origins:
                     self._origins[name] = Origin(name)
                 run.add(record)
+                usage.add(record, run)
                 self._origins[name].add(record, run)
 
     def _count_queued(self) -> int:

@@ -11,7 +11,7 @@ from .origins import Origin
 from .summary import Row, Summary
 
 COLUMNS = ("Origin", "Problems", "Pages", "Statuses", "robots.txt")
-_MOST_LISTED, _MOST_STATUSES = 10, 6
+_MOST_LISTED, _MOST_STATUSES, _MOST_LIMITS = 10, 6, 40
 _PROBLEMS = {
     "blocked": "blocked by the site",
     "lost": "never answered",
@@ -33,12 +33,13 @@ def verdict(summary: Summary) -> tuple[str, str]:
     """Return the headline's word, and in brackets whatever qualifies that."""
     failed, total = summary.urls["failed"], summary.urls["urls"]
     down = sum(_is_down(origin) for origin in summary.origins)
-    word = "passed with problems" if failed or down else "passed"
+    word = "passed with problems" if failed or down or summary.not_kept else "passed"
     word = "failed" if summary.exit_code else "unfinished" if summary.queued else word
     caveats = [
         f"{counted(summary.queued, 'request')} still queued" * bool(summary.queued),
         f"{failed:,} of {counted(total, 'request')} failed" * bool(failed),
         f"robots.txt unreachable at {counted(down, 'origin')}" * bool(down and not failed),
+        f"{counted(len(summary.not_kept), 'limit')} exceeded" * bool(summary.not_kept),
         "partial report" * bool(summary.unfinished),
         "nothing was enforced" * all(run.trial for run in summary.runs),
         *(f"{kind} not judged" for kind in summary.not_judged()),
@@ -76,6 +77,9 @@ def notices(summary: Summary) -> list[str]:
             "count as one, and learned rates and the requests still waiting at the close cannot "
             "be judged."
         )
+    lines += _first((f"Not kept: {_limit_line(row)}" for row in summary.not_kept), "not kept", 3)
+    if names := ", ".join(_first(iter(summary.unread_limits), "limits")):
+        lines.append(f"Not judged, for a key or a time zone that is unknown here: {names}.")
     trials = [summary.run_row(run) for run in summary.runs if run.trial]
     lines += _first(map(trial_line, reversed(trials)), "crawls that only observed")
     waiting = [(origin.name, each) for origin in summary.origins for each in origin.queued()]
@@ -95,10 +99,49 @@ def trial_line(run: Row) -> str:
     if longer:
         delay = f"Crawl-delay would make the crawl about {span(longer)} longer"
         delay += f" (slowest: {change['slowest_origin']})"
+    if held := change["limits_longer_by_seconds"]:
+        delay += f". The project's limits would make it at least {span(held)} longer"
+        delay += f" (slowest: {change['slowest_limit']})"
+    elif held is not None:
+        delay += ". The project's limits would not make it longer"
     return (
         f"{run['spider']} ran in observe mode: nothing was enforced. Enforcing would have refused "
         f"{counted(change['forbidden_urls'], 'URL')} and closed {counted(len(closed), 'origin')}"
         f"{named}. {delay}."
+    )
+
+
+def limits(summary: Summary) -> list[str]:
+    """Return a line for each of the project's own limits."""
+    return _first(map(_limit_line, summary.limits), "limits", _MOST_LIMITS)
+
+
+def _limit_line(row: Row) -> str:
+    limit, most = row["limit"], row["most"]
+    found = {
+        "rate": f"{limit}; at most {most:,} in any window",
+        "concurrency": f"{limit} at a time; at most {most:,} open",
+        "hours": f"only {limit}; {most:,} outside those hours",
+    }[row["kind"]]
+    selects = ", ".join(
+        f"{key} {' '.join(each) if isinstance(each, list) else each}"
+        for key, each in row["selects"].items()
+    )
+    ending = (
+        "not enforced" if row["mode"] == "observe" else "EXCEEDED" if row["exceeded"] else "kept"
+    )
+    name = row["name"] + f" ({selects})" * bool(selects)
+    return f"{name}: {found}, of {row['sent']:,} sent; {ending}"
+
+
+def _control_line(change: Row) -> str:
+    rate, seconds = change["rate"], change["seconds"]
+    return (
+        f"operator's {change['action']}"
+        + (f" for {span(seconds)}" if seconds else "")
+        + (f" of {rate if isinstance(rate, str) else per_second(rate)}" if rate else "")
+        + f" at {moment(change['time'])}"
+        + f": {change['reason']}" * bool(change["reason"])
     )
 
 
@@ -225,6 +268,7 @@ def notes(row: Row) -> list[str]:
     for each in row["overrides"]:
         reason = f": {each['reason']}" if each["reason"] else ""
         lines.append(f"{each['decided']} decided by {each['override']}{reason}")
+    lines += _first(map(_control_line, row["controls"]), "changes by an operator")
     for each in row["waiting"]:
         lines.append(
             f"{counted(each['requests'], 'request')} of {each['spider']} still waiting at the close"

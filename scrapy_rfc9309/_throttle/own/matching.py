@@ -42,6 +42,13 @@ class Match(NamedTuple):
         return f"limit {self.entry.id}{self.value}"
 
 
+class CounterName(str):
+    """Names a counter in a `Sent`, and leads the audit log to the counter's entry."""
+
+    __slots__ = ("match",)
+    match: Match
+
+
 class _Limits:
     __slots__ = ("__weakref__", "limits")
 
@@ -84,12 +91,17 @@ class OwnLimits:
         return matches
 
     def counted_against(self, request: OutgoingRequest) -> tuple[tuple[str, int, float], ...]:
-        """Return each counter's name, requests and seconds. A concurrency has 0 seconds."""
+        """Return each counter's name, requests and seconds.
+
+        A concurrency has 0 seconds, and hours have 0 requests too.
+        """
         found: list[tuple[str, int, float]] = []
-        for entry, value in self.matches(request):
-            name = f"{entry.name} {value}".rstrip()
+        for match in self.matches(request):
+            entry, name = match.entry, CounterName(f"{match.entry.name} {match.value}".rstrip())
+            name.match = match
             found += [(name, rate.requests, rate.seconds) for rate in entry.rates]
             found += [(name, entry.concurrency, 0)] if entry.concurrency else []
+            found += [(name, 0, 0)] if entry.hours else []
         return tuple(found)
 
     def keys(self, request: Request, url: str, origin: str, agent: Agent) -> set[str]:
