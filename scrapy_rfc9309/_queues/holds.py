@@ -2,7 +2,7 @@
 
 Scrapy stops the whole crawl once the responses in its scraper pass SCRAPER_SLOT_MAX_ACTIVE_SIZE.
 Pages that wait for media are taken out of that count. Their origins share a second allowance of
-the same size, and an origin that has used its share hands out no requests.
+the same size. While that is full, an origin with more than its share hands out no requests.
 """
 
 from __future__ import annotations
@@ -20,16 +20,20 @@ class _Share:
 class Holds:
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
+        #: The bytes of all pages that wait.
+        self.size = 0
         #: By the origin of the pages.
         self.shares: dict[str, _Share] = {}
 
     def add(self, origin: str, size: int, cause: str) -> None:
         share = self.shares.get(origin) or self.shares.setdefault(origin, _Share())
         share.size, share.cause = share.size + size, cause
+        self.size += size
 
     def remove(self, origin: str, size: int) -> None:
         share = self.shares[origin]
         share.size -= size
+        self.size -= size
         if not self._is_used_up(share):
             share.changes.announce()
         if not share.size:
@@ -42,4 +46,4 @@ class Holds:
         return None
 
     def _is_used_up(self, share: _Share) -> bool:
-        return share.size * len(self.shares) > self._allowance
+        return min(self.size, share.size * len(self.shares)) > self._allowance

@@ -23,6 +23,7 @@ from ..support import (
     pages,
     redirect,
     refusal,
+    scrapy_command,
     served,
     start,
     until,
@@ -98,6 +99,22 @@ def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
     assert stored() < 3 and "giving up" not in first.log
     worker([], **job).wait()
     assert stored() == 3 and len(served(cdn)) == 3
+
+
+@pytest.mark.parametrize("seconds", [600, 7200])
+def test_the_report_gives_up_no_file_whose_page_is_kept(site, caplog, seconds):
+    cdn = site("", {"*": refusal(seconds)})
+    shop = site("", {"*": " ".join(pages(cdn, 3))})
+    settings = JOB | {"RFC9309_AUDIT_LOG": "audit.jsonl"}
+    if seconds == 600:
+        waiting = lambda: "3 requests waiting" in caplog.text  # noqa: E731
+        crawl_until(waiting, [shop.url()], spider=Shop, LOGSTATS_INTERVAL=0.1, **settings)
+    else:
+        crawl([shop.url()], spider=Shop, **settings)
+    report = scrapy_command(".", "robots", "report", "audit.jsonl").stdout
+    assert "still queued" in report
+    assert not any(word in report for word in ("given up", "failed", "blocked")), report
+    assert_nothing_given_up(caplog)
 
 
 def test_a_page_is_fetched_again_in_the_same_run_once_the_pause_ends(site):

@@ -7,6 +7,7 @@ from math import inf
 
 from ..._base.waiting import Reason, Wait
 from ..._queues.buckets import Buckets, Group
+from ..._queues.page_again import MEDIA_OF
 from ..._reports.events import Backlog
 
 #: A request that waits in place: its origin, its group if it has one, and its wait.
@@ -16,8 +17,8 @@ InPlace = tuple[str, Group | None, Wait]
 def backlogs(
     buckets: Buckets, asleep: Iterable[Group], in_place: Iterable[InPlace] = ()
 ) -> list[Backlog]:
-    groups = {group: group.origin for group in asleep}
-    waits = {group.origin: group.sleep.wait for group in groups if group.sleep}
+    groups = {group: _awaited_origin(group) for group in asleep}
+    waits = {origin: group.sleep.wait for group, origin in groups.items() if group.sleep}
     counts = dict.fromkeys(waits, 0)
     rates: dict[str, float] = {}
     for origin, own_group, wait in in_place:
@@ -27,7 +28,7 @@ def backlogs(
         if own_group:
             groups.setdefault(own_group, origin)
     for group, origin in groups.items():
-        counts[origin] += buckets.queued(group)
+        counts[origin] += max(buckets.queued(group), group.files)
         rates[origin] = group.rate or rates.get(origin, 0.0)
     return [
         Backlog(
@@ -42,3 +43,9 @@ def backlogs(
         for origin, wait in waits.items()
         if counts[origin]
     ]
+
+
+def _awaited_origin(group: Group) -> str:
+    """Pages that are queued again stand for their files, which are another origin's requests."""
+    key = group.sleep.wait.key if group.sleep else ""
+    return key.removeprefix(MEDIA_OF) if key.startswith(MEDIA_OF) else group.origin

@@ -1,14 +1,14 @@
 """The pages that wait for a request which skips the scheduler, as media requests do.
 
 A context variable leads from `engine.download_async` to the page whose callback or item made the
-call. Once such a request has to wait, its page counts against its own origin (see `holds`). If the
-run cannot sit out the wait and its queue persists, the page is queued again (see `repeats`).
+call. Once such a request has to wait, its page counts against its own origin (`holds`). If the
+run cannot sit out the wait and its queue persists, the page is queued again (`page_again`).
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from functools import partial
@@ -23,8 +23,8 @@ from ..._base.bounds import Bounds
 from ..._base.log import Log
 from ..._base.origins import origin_of
 from ..._base.waiting import Wait
-from ..._queues.buckets import Buckets
-from ..._queues.repeats import MEDIA_OF, START_ITEM, can_be_stored, item_again, page_again
+from ..._queues.buckets import Buckets, Group
+from ..._queues.page_again import MEDIA_OF, START_ITEM, can_be_stored, item_again, page_again
 from ..._queues.requeue import HELD_BY, site_url_of
 from .. import internals
 
@@ -43,7 +43,9 @@ class Page:
     arguments: dict[str, Any] = {}
     #: Its origin and size, from its first wait to its end.
     held: tuple[str, int] | None = None
-    queued_again = ended = False
+    #: Where it has been queued again.
+    group: Group | None = None
+    ended = False
 
 
 class File:
@@ -69,7 +71,6 @@ class Media:
         self._buckets, self._log = buckets, log
         self._pages: dict[int, Page] = {}  # by the id of the response or failure
         self._files: dict[tuple[int, bytes], File] = {}
-        self._waiting_size = 0
         self._logged: set[str] = set()
 
     def attach(self, engine: ExecutionEngine, bounds: Bounds) -> None:
@@ -89,6 +90,8 @@ class Media:
     def put_off(self, owner: Page | File, origin: str, wait: Wait) -> bool:
         """Queue the pages of `owner` again. Return whether a later run would find any."""
         kept = [page for page in _pages_of(owner) if self._queue_again(page, origin, wait)]
+        if kept and (group := kept[0].group):
+            group.files += 1
         if kept and isinstance(owner, File):
             owner.waiting, owner.put_off = (origin, wait), True
         return bool(kept)
@@ -118,21 +121,19 @@ class Media:
     async def _process_item(
         self, process: Callable[..., Awaitable[None]], item: Any, *args: Any, **kwargs: Any
     ) -> None:
-        # Without asyncio, the context does not reach from a response to its items.
-        response = kwargs.get("response")
-        page = Page() if response is None else self._pages.get(id(response))
-        if page and response is None and self._buckets.persistent:
+        if (response := kwargs.get("response")) is not None:
+            # Without asyncio, the context does not reach from a response to its items.
+            with _working_for(self._pages.get(id(response))):
+                return await process(item, *args, **kwargs)
+        page = Page()
+        if self._buckets.persistent:
             with suppress(Exception):
                 page.source = deepcopy(item)  # before a pipeline changes the item
-        token = working_for.set(page)
         try:
-            await process(item, *args, **kwargs)
+            with _working_for(page), internals.start_item_in_progress(self._engine):
+                return await process(item, *args, **kwargs)
         finally:
-            with suppress(ValueError):  # the garbage collector ends a coroutine in another context
-                working_for.reset(token)
-            if page and response is None:
-                self._end(page)
-                internals.start_item_ended(self._engine)
+            self._end(page)
 
     async def _process_file(
         self, process: Callable[..., Any], request: Request, info: Any, *args: Any, **kwargs: Any
@@ -146,12 +147,10 @@ class Media:
         file.pages.append(page)
         if file.waiting:
             (self._queue_again if file.put_off else self._hold)(page, *file.waiting)
-        token = working_for.set(file)
         try:
-            return await ensure_awaitable(processing())
+            with _working_for(file):
+                return await ensure_awaitable(processing())
         finally:
-            with suppress(ValueError):
-                working_for.reset(token)
             if self._files.get(key) is file:
                 del self._files[key]
                 if file.put_off:  # or the pipeline would answer the next item with this failure
@@ -166,9 +165,10 @@ class Media:
             own = None
         body = page.source.body if isinstance(page.source, Response) else b""
         page.held = str(own), max(len(body), _LEAST_SIZE)
-        self._buckets.holds.add(*page.held, _cause(origin, wait))
+        cause = f"has pages that wait for files of {origin} ({wait.cause})"
+        self._buckets.holds.add(*page.held, cause)
         self._count_waiting(page.held[1])
-        if self._waiting_size > self._bounds.waiting_pages_bytes:
+        if self._buckets.holds.size > self._bounds.waiting_pages_bytes:
             line = "so many origins have pages that wait for media that the whole crawl waits"
             self._log_once("full", f"{origin}: {line}")
 
@@ -179,15 +179,14 @@ class Media:
             self._buckets.holds.remove(*page.held)
             self._count_waiting(-page.held[1])
 
-    def _count_waiting(self, size: int) -> None:
-        most, before = self._bounds.waiting_pages_bytes, self._waiting_size
-        self._waiting_size += size
-        internals.widen_scraper(self._engine, min(before + size, most) - min(before, most))
+    def _count_waiting(self, change: int) -> None:
+        most, size = self._bounds.waiting_pages_bytes, self._buckets.holds.size
+        internals.widen_scraper(self._engine, min(size, most) - min(size - change, most))
         self._buckets.wake()
 
     def _queue_again(self, page: Page, origin: str, wait: Wait) -> bool:
-        if page.queued_again or page.source is None or not self._buckets.persistent:
-            return page.queued_again and not page.ended
+        if page.group or page.source is None or not self._buckets.persistent:
+            return bool(page.group) and not page.ended
         if page.request:
             request = page_again(page.request.replace(**page.arguments), page.source)
         else:
@@ -199,11 +198,11 @@ class Media:
         if wait.too_long:
             # Each waking fetches the pages again, and only our own waits can be lifted early.
             event = wait.event if wait.own else None
-            postponed = wait._replace(cause=_cause(origin, wait), event=event)
+            postponed = wait._replace(key=request.meta[HELD_BY], event=event)
             self._buckets.put_to_sleep(bucket.group, postponed, postponed=True)
         self._buckets.changed(bucket)
         self._engine.crawl(request)
-        page.queued_again = True
+        page.group = bucket.group
         line = "pages whose files have to wait are queued again, so their items will repeat"
         self._log_once(origin, f"{origin}: {line}")
         return True
@@ -214,9 +213,15 @@ class Media:
             self._log.info(line)
 
 
+@contextmanager
+def _working_for(owner: Page | File | None) -> Iterator[None]:
+    token = working_for.set(owner)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the garbage collector ends a coroutine in another context
+            working_for.reset(token)
+
+
 def _pages_of(owner: Page | File) -> list[Page]:
     return owner.pages if isinstance(owner, File) else [owner]
-
-
-def _cause(origin: str, wait: Wait) -> str:
-    return f"has pages that wait for files of {origin} ({wait.cause})"

@@ -18,7 +18,7 @@ from ..._admission import Attempt
 from ..._base.lifecycle import Halted
 from ..._base.waiting import Reason, TurnedBack, Wait
 from ..._queues.buckets import SHORT_WAIT, Bucket
-from ..._queues.repeats import MEDIA_OF
+from ..._queues.page_again import MEDIA_OF
 from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filters, start_delay
 from ...exceptions import OriginPaused
 from .download import Download
