@@ -1,11 +1,13 @@
 """A persistent queue loses no file, and a waiting media host holds back only its own pages."""
 
 import json
+import logging
 import signal
 from pathlib import Path
 
 import pytest
 import scrapy
+from scrapy.pipelines import media
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused
@@ -32,6 +34,14 @@ from ..support import (
 pytestmark = pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
 FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
 JOB = FILES | {"JOBDIR": "job"}
+
+
+@pytest.fixture(autouse=True)
+def _no_tracebacks_of_ignored_files(caplog):
+    """Until Scrapy filtered such files quietly, it logged a traceback for each."""
+    if not hasattr(media, "_MediaRequestFiltered"):
+        caplog.set_level(logging.CRITICAL, "scrapy.pipelines.media")
+        caplog.set_level(logging.INFO)
 
 
 class Shop(Probe):
