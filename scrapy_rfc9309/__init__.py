@@ -4,7 +4,14 @@ import sys as _sys
 
 from . import signals
 from ._addon import Addon
-from ._api import robots_decision, robots_directives, robots_sitemaps, robots_usage
+from ._api import (
+    robots_decision,
+    robots_directives,
+    robots_pause,
+    robots_sitemaps,
+    robots_status,
+    robots_usage,
+)
 from ._robots.rules.parser import Decision, Rules
 from .components import RobotsMiddleware, ThrottleExtension
 from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable, UsageReserved
@@ -21,7 +28,9 @@ __all__ = [
     "UsageReserved",
     "robots_decision",
     "robots_directives",
+    "robots_pause",
     "robots_sitemaps",
+    "robots_status",
     "robots_usage",
     "signals",
 ]

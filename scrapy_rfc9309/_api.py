@@ -1,9 +1,11 @@
-"""Questions that a spider can put to its crawl."""
+"""What a spider can ask of its crawl."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
+from typing import Any
 from urllib.parse import urljoin
 
 from scrapy import Request, Spider
@@ -11,10 +13,13 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 
 from ._admission import Attempt, Verdict
+from ._base.masking import masked
 from ._robots.reservations import page_directives, response_preferences
 from ._robots.rules.parser import Decision, Rules
 from ._robots.usage import Preference, combine
 from ._scrapy.components.extension import crawl_of
+from ._stores.orders import Order
+from ._throttle.own.control import controlled_origin
 from .exceptions import RobotsUnreachable
 
 _NO_ROBOTS_TXT = Decision(allowed=True, reason="only http, https and ftp URLs have a robots.txt")
@@ -72,6 +77,26 @@ async def robots_usage(spider: Spider, target: str | Response) -> dict[str, Pref
     if response:
         said += response_preferences(response, crawl.identity.agent_of(request))
     return combine(said)
+
+
+async def robots_pause(spider: Spider, url: str, seconds: float, reason: str | None = None) -> None:
+    """Pause the origin of `url`, here and in every crawl that shares the store.
+
+    Its requests are kept. A longer pause that is in force stays.
+    """
+    try:
+        origin = controlled_origin(url)
+    except ValueError as error:
+        raise ValueError(f"url is {masked(repr(url))}; {error}") from None
+    if isinstance(seconds, bool) or not isinstance(seconds, (int, float)) or not 0 <= seconds < inf:
+        raise ValueError(f"seconds is {seconds!r}; expected a number, 0 or more")
+    order = Order.new(origin, "pause", seconds, str(reason or ""))
+    await crawl_of(spider.crawler).control.give(order)
+
+
+async def robots_status(spider: Spider) -> dict[str, Any]:
+    """Return what `scrapy robots status --format json` gives, as far as it is about this crawl."""
+    return await crawl_of(spider.crawler).live.status()
 
 
 async def ask(crawler: Crawler, request: Request) -> Verdict | None:

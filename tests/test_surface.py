@@ -106,7 +106,8 @@ def surface():
     fields = [each.name for each in dataclasses.fields(scrapy_rfc9309.Decision)]
     modules = {"signals", "Decision", "Rules"}  # which have sections, and no row
     meta = re.findall(
-        r'"((?:robots_(?:agent|overrides|purpose|target)|dont_(?:obey|retry))\w*)"', SOURCE
+        r'"((?:robots_(?:agent|cost|delay|limits|overrides|purpose|target)|dont_(?:obey|retry))\w*)"',
+        SOURCE,
     )
     of_scrapy = re.findall(r'"((?:ROBOTSTXT|RETRY)_[A-Z_]+)"', SOURCE)
     reasons = [*LOCKOUTS.values(), *re.findall(r'"(\w+_failed)"', SOURCE)]

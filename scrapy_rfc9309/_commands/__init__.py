@@ -16,7 +16,8 @@ from .actions import ACTIONS
 
 _DESCRIPTION = (
     "check gives the verdict for URLs before a crawl, report sums up audit logs after one, and "
-    "selftest tries the project's settings on built-in sites. Each has its own --help."
+    "selftest tries the project's settings on built-in sites. status, pause, limit and resume "
+    "control running crawls. Each has its own --help."
 )
 
 
@@ -24,10 +25,10 @@ class RobotsCommand(ScrapyCommand):
     requires_crawler_process = False  # it is made later, from settings that write nothing
 
     def syntax(self) -> str:
-        return "check [URL ...] | report LOG ... | selftest [options]"
+        return f"{' | '.join(ACTIONS)} [arguments] [options]"
 
     def short_desc(self) -> str:
-        return "Check URLs against robots.txt, report on a crawl, or test the project"
+        return "Check URLs against robots.txt, control or report on a crawl, or test the project"
 
     def long_desc(self) -> str:
         return _DESCRIPTION
@@ -35,13 +36,15 @@ class RobotsCommand(ScrapyCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         # Scrapy parses once, before the action is known. `run` then prints that action's help.
-        self._parser, self._names = parser, {}
+        self._parser = parser
+        self._names: dict[str, str] = {}
         parser.add_argument("-h", "--help", action="store_true", help="show help and exit")
         parser.add_argument("--format", default="text", help=argparse.SUPPRESS)
         for action in ACTIONS.values():
             for flag, option in action.options.items():
-                added = parser.add_argument(flag, **option)
-                added.help, self._names[flag] = argparse.SUPPRESS, added.dest
+                if flag not in self._names:
+                    added = parser.add_argument(flag, **option)
+                    added.help, self._names[flag] = argparse.SUPPRESS, added.dest
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
         if opts.help:
@@ -49,13 +52,21 @@ class RobotsCommand(ScrapyCommand):
                 print(self._help(args[0] if args else ""))
             return
         # Imported here, because Scrapy loads this module for every command.
-        from . import check, report, selftest
+        from . import check, control, report, selftest
 
         assert self.settings is not None
         action, operands = self._read_action(args, opts)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        run = {"check": check.run, "report": report.run, "selftest": selftest.run}[action]
+        run = {
+            "check": check.run,
+            "report": report.run,
+            "selftest": selftest.run,
+            "status": control.status,
+            "pause": control.pause,
+            "limit": control.limit,
+            "resume": control.resume,
+        }[action]
         try:
             self.exitcode = run(operands, opts, self.settings)
         except UsageError as error:
@@ -88,7 +99,9 @@ class RobotsCommand(ScrapyCommand):
 
     def _read_action(self, args: list[str], opts: argparse.Namespace) -> tuple[str, list[str]]:
         if not args or args[0] not in ACTIONS:
-            raise UsageError("expected check, report or selftest")
+            raise UsageError(
+                "expected check, report or selftest, or status, pause, limit or resume"
+            )
         name, operands = args[0], args[1:]
         action = ACTIONS[name]
         for operand in operands:

@@ -26,6 +26,8 @@ def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_const", "const": True, "help": help}
 
 
+_REASON = {"--reason": _value("TEXT", "why, for status, the log and the audit log")}
+
 ACTIONS = {
     "check": Action(
         "check [URL ...] [options]",
@@ -76,5 +78,36 @@ ACTIONS = {
         ["text"],
         {},
         ["selftest", "selftest -L DEBUG"],
+    ),
+    "status": Action(
+        "status [options]",
+        "List what is waiting in running crawls, why and until when, the pauses and quotas in the "
+        "store, and how much of each of the project's limits is left.",
+        ["text", "json"],
+        {},
+        ["status", "status --format json"],
+    ),
+    "pause": Action(
+        "pause URL DURATION [options]",
+        "Pause the URL's origin, in running crawls and in those that start later. Its requests are "
+        "kept. A duration is such as 90 (seconds), 30m, 1h30m or 2d.",
+        ["text"],
+        _REASON,
+        ["pause https://example.com 30m --reason 'the owner rang'"],
+    ),
+    "limit": Action(
+        "limit URL RATE [options]",
+        "Add a rate for the URL's origin, until it is resumed. The rate replaces an earlier one of "
+        "this command's for a window of the same length.",
+        ["text"],
+        _REASON,
+        ["limit https://example.com 2/second", "limit https://example.com '60/minute; 5000/day'"],
+    ),
+    "resume": Action(
+        "resume URL [options]",
+        "Lift what pause and limit have set for the URL's origin. What the site asked for stays.",
+        ["text"],
+        {"--forget": _switch("also drop the site's pause, quotas, learned rate, turns and outage")},
+        ["resume https://example.com", "resume https://example.com --forget"],
     ),
 }

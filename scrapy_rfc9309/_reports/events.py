@@ -128,11 +128,22 @@ class GaveUp(NamedTuple):
     error: OriginPaused
 
 
-class Stranded(NamedTuple):
-    """A request was still waiting, in a pause or an outage, when the crawl was stopped."""
+class Controlled(NamedTuple):
+    """An operator or a spider has given an order, or one was in force at the crawl's start."""
 
     origin: str
-    outage: bool
+    #: "pause", "limit", "resume" or "forget".
+    action: str
+    seconds: float | None = None
+    rate: str | None = None
+    reason: str | None = None
+
+
+class Gauges(NamedTuple):
+    origins_paused: int
+    requests_waiting: int
+    #: For how long origins have had requests waiting, summed over the origins.
+    seconds_waited: float
 
 
 class Backlog(NamedTuple):

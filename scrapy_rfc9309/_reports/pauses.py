@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from scrapy.crawler import Crawler
@@ -45,9 +45,19 @@ class Pauses:
 
     def holding(self) -> Callable[[Backlog], bool]:
         """Return a test of whether a pause holds a backlog, also one of another origin's making."""
-        origins = {origin for origin, _ in self._timers.values()}
-        causes = set(self._causes.values())
+        origins, causes = self.origins(), set(self._causes.values())
         return lambda backlog: backlog.origin in origins or backlog.cause in causes
+
+    def origins(self) -> set[str]:
+        return {origin for origin, _ in self._timers.values()}
+
+    def lift(self, scopes: Collection[str]) -> None:
+        """End the pauses of these scopes, and of their quotas, now."""
+        endings = tuple(f" of {scope}" for scope in scopes)
+        for scope, (origin, timer) in list(self._timers.items()):
+            if not self._closed and (scope in scopes or scope.endswith(endings)):
+                timer.cancel()
+                self._end(scope, origin, 0)
 
     def close(self) -> None:
         self._closed = True

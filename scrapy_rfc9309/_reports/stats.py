@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from scrapy.statscollectors import StatsCollector
 
-from .events import Answered, Counted, Decided, Fetched, GaveUp, Outage, QuotaUsed, Resumed
+from .events import Answered, Counted, Decided, Fetched, Gauges, GaveUp, Outage, QuotaUsed, Resumed
 
 VERDICTS = ("allowed", "bypassed", "disallowed", "unreachable", "reserved")
 #: Every stat of ours. Counting any other is an error, so the docs can be checked against this.
@@ -15,6 +15,7 @@ STATS = frozenset(
         *(f"browser/{verdict}" for verdict in VERDICTS),
         *("overridden", "outages", "from_store", "refusals", "retries", "pauses", "resumes"),
         *("quota_waits", "given_up", "blocked", "dropped/nofollow", "dropped/noindex"),
+        *Gauges._fields,
     )
 )
 
@@ -32,6 +33,10 @@ class Stats:
 
     def on_counted(self, event: Counted) -> None:
         self._count(event.stat)
+
+    def on_gauges(self, event: Gauges) -> None:
+        for name, value in event._asdict().items():
+            self._collector.set_value(f"rfc9309/{name}", value)
 
     def on_fetched(self, event: Fetched) -> None:
         if event.age is not None:

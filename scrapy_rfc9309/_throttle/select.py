@@ -9,12 +9,14 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._base.clock import Clock
+from .._reports.events import Events
 from .._settings import Config
 from .._stores.client import StoreClient
 from .announced import AnnouncedQuota
 from .credentials import credential_of
 from .limit import Limit, Permit
 from .limits import CrawlDelay, Delay, LearnedRate, Pause
+from .own.control import Control
 from .own.entries import Entry
 from .own.limits import Context
 from .own.matching import OwnLimits
@@ -26,6 +28,9 @@ _MOST_CRAWL_DELAYS = 10_000  # in one scope
 
 
 class Selector:
+    #: Set by `use_control`.
+    control: Control | None = None
+
     def __init__(self, config: Config, clock: Clock, store: StoreClient) -> None:
         self._config, self._clock, self._store = config, clock, store
         self._delay = Delay(config.max_pause)
@@ -36,6 +41,10 @@ class Selector:
     def use_own_limits(self, entries: Sequence[Entry]) -> None:
         context = Context(self._clock, self._store, self._config.max_pause)
         self.own = OwnLimits(entries, context, self._default_headers) if entries else None
+
+    def use_control(self, events: Events) -> Control:
+        self.control = Control(Context(self._clock, self._store, self._config.max_pause), events)
+        return self.control
 
     def limits_of(self, permit: Permit, now: float) -> tuple[Limit, ...]:
         """Return the limits that could hold the request back now. Most requests have none."""
@@ -55,6 +64,8 @@ class Selector:
             limits += scope.quotas.of(permit)
         if self.own:
             limits += self.own.limits_of(request)
+        if self.control and self.control.limits:
+            limits += self.control.limits_of(request)
         return tuple(limits)
 
     def quotas(self, scope: Scope) -> Quotas:
@@ -84,6 +95,7 @@ class Selector:
             scope.crawl_delays = {}
         site = scope_of(origin, "origin", ())
         if (site, group) not in scope.crawl_delays:
-            limit = CrawlDelay(site, self._config.max_pause, self._clock, self._store)
+            name = self.control.turns_of(site) if self.control else site
+            limit = CrawlDelay(name, self._config.max_pause, self._clock, self._store)
             scope.crawl_delays[site, group] = limit
         return scope.crawl_delays[site, group]
