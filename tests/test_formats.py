@@ -82,7 +82,9 @@ def load_redis(server, queue, pause=0.0, rate=0.0):
 
 def assert_resumed(proxy, outcome, began, urls, forbidden):
     """Each page came once, after the pause and as first requested, under the stored robots.txt."""
-    assert sorted(hit.path for hit in proxy.hits) == sorted(outcome.fetched) == sorted(urls)
+    # The stored 404 does not say which User-Agent got it, so that file is asked for again.
+    paths = [hit.path for hit in proxy.hits if hit.path != f"{MOVED}/robots.txt"]
+    assert sorted(paths) == sorted(outcome.fetched) == sorted(urls)
     assert all(hit.time >= began + PAUSE for hit in proxy.hits if hit.path in PAGES)
     assert list(outcome.errors) == forbidden
     assert outcome.error_types() == [RobotsDisallowed] * len(forbidden)
@@ -98,7 +100,7 @@ def test_a_job_stopped_during_a_pause_resumes(site, queue):
     # With Scrapy's plain queue, the first run got as far as /private.
     forbidden = [] if queue == "ScrapyPriorityQueue" else [f"{SHOP}/private"]
     assert_resumed(proxy, outcome, began, PAGES | {f"{MOVED}/new"}, forbidden)
-    assert all(hit.time >= began + REDIRECT_WAIT for hit in proxy.hits if hit.path not in PAGES)
+    assert all(hit.time >= began + REDIRECT_WAIT for hit in proxy.hits if "/new" in hit.path)
 
 
 def test_a_job_remembers_how_often_a_request_was_refused(site):

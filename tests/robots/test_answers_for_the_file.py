@@ -145,6 +145,18 @@ def test_a_401_is_not_the_answer_to_a_request_with_a_login(site):
     assert shop.paths == {"/public"}
 
 
+def test_a_401_is_not_the_answer_to_a_spider_with_a_login(site):
+    shop = site(lambda hit: PRIVATE if "authorization" in hit.headers else Reply(401))
+    crawl([shop.url("/public")], **STORE)
+    assert_obeyed(shop, DEFAULT_REQUEST_HEADERS={"Authorization": "key"}, **STORE)
+
+
+def test_a_403_is_not_the_answer_to_a_spider_whose_middleware_renames_it(site):
+    shop = site(lambda hit: PRIVATE if "Blocked" in hit.headers["user-agent"] else Reply(403))
+    crawl([shop.url("/public")], **STORE)
+    assert_obeyed(shop, DOWNLOADER_MIDDLEWARES={Renaming: 600}, **STORE)
+
+
 def test_like_crawlers_share_a_404(site):
     shop = site(Reply(404))
     assert crawl([shop.url()], **STORE).fetched and crawl([shop.url()], **STORE).fetched
