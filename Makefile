@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # Every lower bound of setup.cfg, as a pin.
 FLOORS = $(shell sed -n 's/^    \([A-Za-z0-9-]*\)[][a-z]*>=/\1==/p' setup.cfg | sort -u)
 
-.PHONY: demo demo-browser fleet test test-quick test-oldest test-firefox test-peer coverage lint soak bench
+.PHONY: demo demo-browser fleet test test-quick test-oldest test-firefox test-peer coverage lint soak bench bench-quick
 
 demo: $(VENV)/has-base
 	$(BIN)/python sample_project/demo.py
@@ -46,6 +46,9 @@ soak: $(VENV)/has-test
 
 bench: $(VENV)/has-test
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-quick: $(VENV)/has-test
+	$(BIN)/python -m benchmarks --quick $(ARGS)
 
 $(VENV)/has-base: setup.cfg
 	$(PYTHON) -m venv $(VENV)

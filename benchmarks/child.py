@@ -94,6 +94,14 @@ def measure(settings: dict[str, Any], **arguments: Any) -> dict[str, float]:
     return result
 
 
+def run_together(settings: dict[str, Any], folder: str, shares: list[list[str]]) -> None:
+    """Run a worker for each list of URLs."""
+    workers = [launch(settings, folder, urls=share) for share in shares]
+    outputs = [worker.communicate()[0] for worker in workers]
+    if not all(outputs):
+        raise RuntimeError("a worker did not fetch every page")
+
+
 def whole_run(settings: dict[str, Any], folder: str) -> float:
     """Return the seconds from building a crawl that has nothing to fetch until it has closed."""
     return float(launch(settings, folder, urls=[]).communicate()[0])

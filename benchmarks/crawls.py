@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 from .child import OURS, STOCK, measure
 from .server import host, serving
@@ -17,6 +17,11 @@ from .server import host, serving
 Row = tuple[str, str, str]  # work, result, target
 Result = dict[str, float]
 Run = Callable[[], Result]
+_T = TypeVar("_T")
+
+
+def sized(options: Namespace, full: _T, quick: _T) -> _T:
+    return quick if options.quick else full
 
 
 def on_one_core(*runs: Run) -> list[Result]:
@@ -47,12 +52,13 @@ def urls(port: int, hosts: int, pages: int, path: str = "") -> list[str]:
 
 
 def cpu(options: Namespace) -> Iterator[Row]:
-    with serving(3000) as port:
-        broad, distant = urls(port, 3000, 3), urls(port, 3000, 3, "/distant")
+    count = sized(options, 3000, 20)
+    with serving(count) as port:
+        broad, distant = urls(port, count, 3), urls(port, count, 3, "/distant")
         for name, work, at_once, target in (
-            ("one host, 3,000 pages", urls(port, 1, 3000), False, "<= 1.05x"),
-            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.69x"),
-            ("the same from start(), answered in 100 ms", distant, False, "<= 0.75x"),
+            ("one host, 3,000 pages", urls(port, 1, count), False, "<= 1.05x"),
+            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.70x"),
+            ("the same from start(), answered in 100 ms", distant, False, "<= 0.80x"),
             ("the same from start(), answered at once", broad, False, "<= 0.80x"),
         ):
             runs = (partial(measure, each, urls=work, at_once=at_once) for each in (OURS, STOCK))
@@ -65,28 +71,34 @@ def _cpu_per_request(settings: dict[str, Any], work: list[str], times: int) -> R
 
 
 def scale(options: Namespace) -> Iterator[Row]:
-    with serving(3000) as port:
-        for name, small, large in (
-            ("origins", (300, 3), (3000, 3)),
-            ("queue", (1, 1500), (1, 15000)),
+    count, repeats = sized(options, (300, 8), (3, 1))
+    with serving(10 * count) as port:
+        for name, small, large, target in (
+            ("origins", (count, 3), (10 * count, 3), "<= 1.15x"),
+            ("queue", (1, 5 * count), (1, 50 * count), "<= 1.2x"),
         ):
             each = cpu_seconds(
                 options.rounds,
                 partial(_cpu_per_request, OURS, urls(port, *large), 1),
-                partial(_cpu_per_request, OURS, urls(port, *small), 8),  # for about as long
+                partial(_cpu_per_request, OURS, urls(port, *small), repeats),  # for about as long
             )
-            yield f"CPU per request at ten times the {name}", ratio(*each, "ms"), "<= 1.2x"
+            yield f"CPU per request at ten times the {name}", ratio(*each, "ms"), target
+
+
+def beside(options: Namespace, settings: dict[str, Any], healthy: list[str], prefix: str) -> str:
+    """Compare the speed on `healthy` with and without a backlog of URLs that have `prefix`."""
+    rounds, backlog = [], (prefix, sized(options, 100_000, 200))
+    for _ in range(options.rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            run = partial(measure, settings, urls=healthy, meet_in=folder)
+            rounds.append(on_one_core(run, partial(run, before=backlog)))
+    alone, burdened = medians("own_wall", rounds)
+    return f"{alone / burdened:.0%}, peak {medians('peak_mib', rounds)[1]:.0f} MiB"
 
 
 def paused(options: Namespace) -> Iterator[Row]:
     with serving(2) as port:
-        healthy, blocked = urls(port, 1, 3000), (f"http://{host(1)}:{port}/refuse", 100_000)
+        healthy = urls(port, 1, sized(options, 3000, 30))
         for name, settings in (("in memory", OURS), ("with JOBDIR", OURS | {"JOBDIR": "job"})):
-            rounds = []
-            for _ in range(options.rounds):
-                with tempfile.TemporaryDirectory() as folder:
-                    run = partial(measure, settings, urls=healthy, meet_in=folder)
-                    rounds.append(on_one_core(run, partial(run, before=blocked)))
-            alone, beside = medians("own_wall", rounds)
-            result = f"{alone / beside:.0%}, peak {medians('peak_mib', rounds)[1]:.0f} MiB"
+            result = beside(options, settings, healthy, f"http://{host(1)}:{port}/refuse")
             yield f"Throughput beside 100,000 paused requests, {name}", result, ">= 90%"

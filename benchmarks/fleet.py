@@ -22,8 +22,8 @@ from scrapy_rfc9309._stores.schema import PaceUpdate, StoreSchema
 from scrapy_rfc9309._stores.sqlite import SQLiteStore
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
-from .child import OURS, launch, measure, whole_run
-from .crawls import Row, cpu_seconds, medians, ratio, urls
+from .child import OURS, measure, run_together, whole_run
+from .crawls import Row, cpu_seconds, medians, ratio, sized, urls
 from .limiters import steady, token_bucket
 from .server import serving
 
@@ -33,7 +33,7 @@ _IN_MEMORY = OURS | {"RFC9309_STORE": "memory://"}
 
 
 @contextmanager
-def _stores() -> Iterator[dict[str, str]]:
+def shared_stores() -> Iterator[dict[str, str]]:
     stores = {"SQLite": "sqlite:///store.db"}
     if not shutil.which("redis-server"):
         yield stores
@@ -83,12 +83,12 @@ def _at_a_distance(url: str) -> Iterator[str]:
 def distant(options: Namespace) -> Iterator[Row]:
     if not shutil.which("redis-server"):
         return
-    rounds = []
-    with serving(3000) as port:
-        run = partial(measure, urls=urls(port, 3000, 1))
+    rounds, count = [], sized(options, 3000, 20)
+    with serving(count) as port:
+        run = partial(measure, urls=urls(port, count, 1))
         for _ in range(options.rounds):
             # A new Redis for each round, so that every origin is new to it.
-            with _stores() as known, _at_a_distance(known["Redis"]) as url:
+            with shared_stores() as known, _at_a_distance(known["Redis"]) as url:
                 rounds.append([run(OURS | {"RFC9309_STORE": url}), run(_IN_MEMORY)])
     result = f"{ratio(*medians('wall', rounds))}; CPU {ratio(*medians('cpu', rounds))}"
     yield "Time for 3,000 origins with Redis 5 ms away, to the memory store", result, "<= 1.3x"
@@ -99,9 +99,8 @@ def _four_workers(
 ) -> list[dict[str, object]]:
     with tempfile.TemporaryDirectory() as folder:
         shared = OURS | settings | {"RFC9309_STORE": store, "RFC9309_AUDIT_LOG": "audit"}
-        shares = ([site.url(f"/{worker}/{n}") for n in range(pages)] for worker in range(4))
-        for worker in [launch(shared, folder, urls=share) for share in shares]:
-            worker.communicate()
+        shares = [[site.url(f"/{worker}/{n}") for n in range(pages)] for worker in range(4)]
+        run_together(shared, folder, shares)
         return [record for _, record in read_log(Path(folder, "audit"))]
 
 
@@ -113,18 +112,19 @@ def _learn_rates(folder: str, origins: int) -> None:
 
 
 def default_store(options: Namespace) -> Iterator[Row]:
-    with serving(3000) as port:
+    count = sized(options, 3000, 20)
+    with serving(count) as port:
         for name, work in (
-            ("one host, 3,000 pages", urls(port, 1, 3000)),
-            ("3,000 hosts x 3 pages", urls(port, 3000, 3)),
+            ("one host, 3,000 pages", urls(port, 1, count)),
+            ("3,000 hosts x 3 pages", urls(port, count, 3)),
         ):
             runs = (partial(measure, each, urls=work) for each in (OURS, _IN_MEMORY))
             result = ratio(*cpu_seconds(options.rounds, *runs))
             yield f"CPU with the default store, to memory: {name}", result, "<= 1.05x"
     with tempfile.TemporaryDirectory() as used:
-        _learn_rates(used, 100_000)
+        _learn_rates(used, sized(options, 100_000, 100))
         new, full = [], []
-        for _ in range(3 * options.rounds):
+        for _ in range(sized(options, 3 * options.rounds, 1)):
             with tempfile.TemporaryDirectory() as empty:
                 memory = whole_run(_IN_MEMORY, empty)
                 new.append(whole_run(OURS, empty) - memory)
@@ -136,8 +136,8 @@ def default_store(options: Namespace) -> Iterator[Row]:
 
 def stores(options: Namespace) -> Iterator[Row]:
     yield from default_store(options)
-    with _stores() as known, serving(1) as port:
-        work = urls(port, 1, 3000)
+    with shared_stores() as known, serving(1) as port:
+        work = urls(port, 1, sized(options, 3000, 20))
         runs = (
             partial(measure, OURS | {"RFC9309_STORE": url}, urls=work)
             for url in ("memory://", *known.values())
@@ -147,25 +147,26 @@ def stores(options: Namespace) -> Iterator[Row]:
             yield f"CPU with {name}, to the memory store", ratio(seconds, memory), "<= 1.1x"
 
             with Site(f"User-agent: *\nCrawl-delay: {_GAP}") as site:
-                log = _four_workers(site, url, 25)
+                log = _four_workers(site, url, sized(options, 25, 2))
             sends = sorted(record["time"] for record in log if "gap" in record)
             least = min(later - earlier for earlier, later in pairwise(sends))
             used = _GAP * len(site.gaps) / sum(site.gaps)
             result = f"{used:.0%}; least gap {least:.3f} s sent, {min(site.gaps):.3f} s received"
             yield f"Four workers on Crawl-delay: {_GAP}, {name}", result, ">= 90%, never over"
 
-            good = Reply(delay=0.05)
+            good, pages = Reply(delay=0.05), sized(options, 120, 6)
             with Site(
-                "", {"*": [good] * 200 + [Reply(429, headers={"Retry-After": "1"}), good]}
+                "",
+                {"*": [good] * (pages * 5 // 3) + [Reply(429, headers={"Retry-After": "1"}), good]},
             ) as site:
-                log = _four_workers(site, url, 120, CONCURRENT_REQUESTS=1)
+                log = _four_workers(site, url, pages, CONCURRENT_REQUESTS=1)
             heard = sorted(record["time"] for record in log if record["type"] == "pause")
             result = f"{1000 * (heard[-1] - heard[0]):.0f} ms, to {len(heard) - 1} workers"
             yield f"A pause reaches the others, {name}", result, "<= 100 ms"
 
 
 def limit(options: Namespace) -> Iterator[Row]:
-    admits, pages = token_bucket(steady(20)), 1500
+    admits, pages = token_bucket(steady(20)), sized(options, 1500, 15)
 
     def limited(hit: Hit) -> Reply:
         return Reply() if admits(hit.time) else Reply(429, headers={"Retry-After": "1"})

@@ -97,7 +97,8 @@ async def stop_and_resume(
 
 
 def jobs(options: Namespace) -> Iterator[tuple[str, str, str]]:
-    found = asyncio.run(stop_and_resume(20_000, 1024, delay=90))
+    origins, delay = (30, 1) if options.quick else (20_000, 90)
+    found = asyncio.run(stop_and_resume(origins, 1024, delay))
     result = (
         f"{found['kept']:,} waiting at the stop, which took {found['stop']:.1f} s; "
         f"{found['once']:,} pages arrived once; at most {found['most_open']} files open"

@@ -220,13 +220,13 @@ def rows() -> dict[str, tuple[Callable[[Limit], Limiter], Limit]]:
     }
 
 
-def main() -> None:
+def main(seeds: int = 5, seconds: int = 600) -> None:
     print("| Limiter (used, refused) | Bare 429 | Retry-After: 1 | Retry-After: 10 | Bare 503 |")
     print("|---|---|---|---|---|")
     for name, (make, limit) in rows().items():
         cells = []
         for status, wait in ((429, None), (429, 1), (429, 10), (503, None)):
-            runs = [simulate(make, limit, wait, seed=seed, status=status) for seed in range(5)]
+            runs = [simulate(make, limit, wait, seconds, seed, status) for seed in range(seeds)]
             used, refused = (sum(column) / len(runs) for column in zip(*runs, strict=True))
             cells.append(f"{used:.0%}, {refused:.1%}")
         print(f"| {name} | {' | '.join(cells)} |")

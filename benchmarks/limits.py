@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import tempfile
@@ -9,11 +10,12 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from statistics import median
+from threading import Lock
 
-from scrapy_rfc9309.testing import Reply, Site
+from scrapy_rfc9309.testing import Hit, Reply, Site
 
-from .child import OURS, STOCK, launch, measure
-from .crawls import Row, ratio
+from .child import OURS, STOCK, launch, measure, run_together
+from .crawls import Row, ratio, sized
 from .real_limiters import Limited, flask_limiter, nginx
 
 
@@ -21,7 +23,7 @@ def _result(site: Limited, used: float) -> str:
     return f"{used:.1%} used; {site.refused} refused, {site.refused / len(site.hits):.1%}"
 
 
-def announced(workers: int, size: int = 200, window: int = 30, windows: int = 3) -> Row:
+def announced(workers: int, size: int, window: int, windows: int) -> Row:
     """One page more than the windows hold, so that the wait after the last of them counts."""
     with (
         flask_limiter(f"{size} per {window} seconds", headers_enabled=True) as site,
@@ -29,28 +31,58 @@ def announced(workers: int, size: int = 200, window: int = 30, windows: int = 3)
     ):
         settings = OURS | ({"RFC9309_STORE": "sqlite:///store.db"} if workers > 1 else {})
         urls = site.urls(size * windows + 1)
-        for worker in [launch(settings, folder, urls=urls[n::workers]) for n in range(workers)]:
-            worker.communicate()
+        run_together(settings, folder, [urls[n::workers] for n in range(workers)])
     used = (len(site.served) - 1) / size * window / (site.served[-1] - site.served[0])
     work = f"Flask-Limiter announces {size} in {window} s, workers: {workers}"
     return work, _result(site, used), ">= 95%, none"
 
 
-def unannounced(size: int = 120, windows: int = 9) -> Row:
-    with flask_limiter(f"{size} per minute") as site:
+def named_quotas(sizes: dict[str, int], window: int, windows: int) -> Row:
+    """Each quota covers one folder of the same origin, and is named as GitHub names its own."""
+    ends, left, lock = dict.fromkeys(sizes, 0.0), dict(sizes), Lock()
+
+    def answer(hit: Hit) -> Reply:
+        with lock:
+            name, now = hit.path.split("/")[1], time.monotonic()
+            if now >= ends[name]:
+                ends[name], left[name] = now + window, sizes[name]
+            left[name] -= 1
+            fields = {
+                "Resource": name,
+                "Limit": sizes[name],
+                "Remaining": max(left[name], 0),
+                "Reset": math.ceil(ends[name] - now),
+            }
+            headers = {f"X-RateLimit-{key}": str(value) for key, value in fields.items()}
+            return Reply(200 if left[name] >= 0 else 429, headers=headers)
+
+    with Site("", {"*": answer}) as site:
+        paths = [f"/{name}/{n}" for name, size in sizes.items() for n in range(size * windows + 1)]
+        measure(OURS, urls=[site.url(path) for path in paths])
+    shares = []
+    for name in sizes:
+        times = [hit.time for hit in site.pages if hit.path.startswith(f"/{name}/")]
+        shares.append(f"{windows * window / (max(times) - min(times)):.1%}")
+    result = f"{' and '.join(shares)} used; {len(site.pages) - len(paths)} refused"
+    figures = " and ".join(map(str, sizes.values()))
+    return f"Two named quotas on one origin, {figures} in {window} s", result, ">= 95% each, none"
+
+
+def unannounced(size: int, window: int, windows: int) -> Row:
+    with flask_limiter(f"{size} per {window} seconds") as site:
         measure(OURS, urls=site.urls(size * (windows - 1) + 1))
-    used = (windows - 1) * 60 / (site.served[-1] - site.served[0])
-    return f"Flask-Limiter, {size} a minute, unannounced", _result(site, used), ">= 90%, <= 5%"
+    used = (windows - 1) * window / (site.served[-1] - site.served[0])
+    return f"Flask-Limiter, {size} in {window} s, unannounced", _result(site, used), ">= 90%, <= 5%"
 
 
-def limit_req(program: str, status: int, rate: int = 20, pages: int = 1200) -> Row:
+def limit_req(program: str, status: int, pages: int, rate: int = 20) -> Row:
     with nginx(program, rate, 5, status) as site:
         measure(OURS, urls=site.urls(pages))
     used = pages / rate / (site.served[-1] - site.served[0])
     return f"nginx, {rate}/s, answering {status}", _result(site, used), ">= 85%, <= 2%"
 
 
-def bad_urls(rounds: int, pages: int = 1000) -> Row:
+def bad_urls(rounds: int, pages: int) -> Row:
     def seconds(settings: dict[str, object]) -> float:
         routes = {f"/{n}": Reply(429) for n in range(10, pages, 20)}
         healthy = pages - len(routes)
@@ -72,10 +104,11 @@ def bad_urls(rounds: int, pages: int = 1000) -> Row:
 
 
 def limits(options: Namespace) -> Iterator[Row]:
-    yield announced(1)
-    yield announced(4)
+    for workers in (1, 4):
+        yield announced(workers, *sized(options, (200, 30, 3), (10, 1, 1)))
+    yield named_quotas({"core": 100, "search": 30}, *sized(options, (18, 2), (1, 1)))
     if program := shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"):
-        yield limit_req(program, 429)
-        yield limit_req(program, 503)
-    yield unannounced()
-    yield bad_urls(options.rounds)
+        for status in (429, 503):
+            yield limit_req(program, status, sized(options, 1200, 10))
+    yield unannounced(*sized(options, (120, 60, 9), (10, 1, 2)))
+    yield bad_urls(options.rounds, sized(options, 1000, 40))

@@ -20,7 +20,7 @@ from scrapy_rfc9309._robots.state import OriginState, origin_table
 from scrapy_rfc9309._robots.status import RobotsFile
 
 from .child import peak_mib
-from .crawls import Row, ratio
+from .crawls import Row, ratio, sized
 
 
 def _fresh(function: Callable[..., float], *arguments: Any) -> float:
@@ -51,7 +51,7 @@ def _growth_mib(count: int) -> float:
     return peak_mib() - before
 
 
-def _report_mib(origins: int) -> float:
+def _report_mib(origins: int, requests: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "audit.jsonl")
         with path.open("w") as log:
@@ -60,22 +60,26 @@ def _report_mib(origins: int) -> float:
                 print(json.dumps({"type": kind, "run": "a", "time": time, **fields}), file=log)
 
             write("start", 0, format=1, responses=True)
-            for number in range(333_334):
+            entry = {"rate": "1/s; 50000/day", "concurrency": 1, "per": "origin"}
+            write("limit", 0, number=0, name="RFC9309_LIMITS[0]", entry=entry)
+            for number in range(requests):
                 origin = f"https://site{number % origins}.example"
                 about = {"origin": origin, "url": f"{origin}/{number}"}
                 write("decision", number, verdict="allowed", **about)
-                write("send", number, gap=1, clock="*", **about)
-                write("response", number, via="http", status=200, **about)
-            write("close", 333_334, reason="finished")
+                write("send", number, gap=1, clock="*", limits={"0": ""}, **about)
+                write("response", number + 0.5, via="http", status=200, **about)
+            write("close", requests, reason="finished")
         summary = Summary([path])
     sum(map(len, as_html(summary)))
     return peak_mib()
 
 
 def memory(options: Namespace) -> Iterator[Row]:
-    sizes = [_fresh(_kib_per_origin, count) for count in (10_000, 1000)]
+    part = sized(options, 1, 1000)
+    sizes = [_fresh(_kib_per_origin, count // part) for count in (10_000, 1000)]
     yield "Memory per origin at ten times the origins", ratio(*sizes, "KiB"), "<= 1.2x"
-    yield "The state of a million origins", f"{_fresh(_growth_mib, 10**6):.0f} MiB", "about 64 MiB"
+    growth = _fresh(_growth_mib, 10**6 // part)
+    yield "The state of a million origins", f"{growth:.0f} MiB", "about 64 MiB"
     for origins in (10, 100_000):
-        result = f"peak {_fresh(_report_mib, origins):.0f} MiB"
+        result = f"peak {_fresh(_report_mib, origins, 333_334 // part):.0f} MiB"
         yield f"Report on a million records of {origins} origins", result, "< 200 MiB"

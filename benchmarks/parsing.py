@@ -11,6 +11,7 @@ import tracemalloc
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from protego import Protego
 
 from scrapy_rfc9309 import Rules
 
-from .crawls import Row, ratio
+from .crawls import Row, ratio, sized
 
 AGENT = "ExampleBot"
 _WORDS = ["admin", "cart", "search", "user", "tag", "news", "print", "api", "wp-content", "feed"]
@@ -172,12 +173,14 @@ def _ordinary(name: str, bodies: list[bytes], chance: random.Random) -> Iterator
 
 def parsing(options: Namespace) -> Iterator[Row]:
     chance = random.Random(0)
-    yield from _ordinary("Generated files", [_ordinary_file(chance) for _ in range(500)], chance)
+    bodies = [_ordinary_file(chance) for _ in range(sized(options, 500, 5))]
+    yield from _ordinary("Generated files", bodies, chance)
     if options.files:
         bodies = [path.read_bytes() for path in sorted(Path(options.files).iterdir())]
         yield from _ordinary(f"{len(bodies)} real files", bodies, chance)
     for name, shape in (("plain", "{}-{}"), ("wildcard", "/*{}*-{}.html$")):
         body = _large_file(chance, shape)
-        result = ratio(*_decisions([body], [_urls(chance, body, 200)], rounds=3), "us")
+        count, rounds = sized(options, (200, 3), (5, 1))
+        result = ratio(*_decisions([body], [_urls(chance, body, count)], rounds), "us")
         yield f"Decision in 500 KiB of {name} rules", result, "<= 0.02x"
-    yield from _hostile(chance)
+    yield from islice(_hostile(chance), sized(options, None, 1))
