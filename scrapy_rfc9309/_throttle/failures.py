@@ -8,6 +8,10 @@ from .rate import RateFinder
 
 _RUN = 5  # errors in a row that mean that the server is failing
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 1.0
+# One long run of 503s may be an outage, whose end should be seen soon. A second run shortly after
+# is more likely a limiter with a long window, so there the gap grows for up to a minute.
+_LONG_RUN, _LONGEST_WINDOW = 10.0, 65.0  # seconds
+_SHARE_OF_RUN, _LONGEST_PROBE_GAP = 0.25, 6.0
 _LAST_4, _LAST_20, _LAST_100 = ((1 << count) - 1 for count in (4, 20, 100))
 _NOISE_MEMORY = 300.0
 
@@ -20,6 +24,7 @@ class Failures:
         "_cut_at",
         "_grown_at",
         "_history",
+        "_long_run_at",
         "_noise_at",
         "_run",
         "_served",
@@ -39,10 +44,13 @@ class Failures:
         self._served = 0  # since the last cut
         self._best_rate = 0.0  # at which the site has served from one cut to the next
         self._noise_at = -inf
+        self._long_run_at = -inf  # when the last long run of 503s ended
 
     def served(self, sent_at: float, finder: RateFinder) -> None:
         if self._run >= _RUN and self._history & 1:
             finder.recovered(sent_at, sent_at - self._since, self.delay)
+            if sent_at - self._since > _LONG_RUN:
+                self._long_run_at = sent_at
         self._run = 0
         self._served += sent_at > self._cut_at
         self._history = self._history << 1 & _LAST_100
@@ -59,6 +67,9 @@ class Failures:
         if failing and sent_at > self._grown_at:
             # A site that never served is more likely blocking us, and that crawl should end soon.
             longest = _LONGEST_DELAY if ever else _LONGEST_DELAY / 2
+            lasted, since_last = now - self._since, self._since - self._long_run_at
+            if status == 503 and max(lasted, since_last) < _LONGEST_WINDOW:
+                longest = max(longest, min(lasted * _SHARE_OF_RUN, _LONGEST_PROBE_GAP))
             self.delay, self._grown_at = min(max(2 * self.delay, _FIRST_DELAY), longest), now
 
     def blame_rate(self, now: float, sent_at: float, first_try: bool, finder: RateFinder) -> bool:

@@ -92,6 +92,14 @@ def test_an_unannounced_window_of_a_minute_is_found(window, wait):
     assert used >= 0.9 and refused <= 0.05
 
 
+@pytest.mark.parametrize(
+    ("window", "rate", "most"), [(fixed_window, 10, 0.05), (sliding_window, 2, 0.1)]
+)
+def test_a_window_of_a_minute_that_says_503_is_asked_less_and_less_often(window, rate, most):
+    used, refused = simulate(partial(window, length=60), steady(rate), None, status=503)
+    assert used >= 0.9 and refused <= most
+
+
 @pytest.mark.parametrize(("rate", "burst"), [(0.5, 1), (2, 5), (10, 1), (20, 200)])
 def test_a_limiter_that_says_503_costs_no_page(rate, burst):
     assert not Crawl(limited(token_bucket(steady(rate), burst), 503), pages=400).run().lost
