@@ -194,8 +194,8 @@ def _of_project(
 def _lines(data: dict[str, Any]) -> Iterator[str]:
     for title, rows in {
         "Waiting": [
-            f"{each['origin']}: {each['requests']} of {each['spider']}'s requests{_until(each)}: "
-            f"{each['cause']}"
+            f"{each['origin']}: {each['requests']} of the requests of spider {each['spider']}"
+            f"{_until(each)}: {each['cause']}"
             for each in data["waiting"]
         ],
         "Paused": [

@@ -99,6 +99,19 @@ def test_a_later_crawl_obeys_from_robots_txt_on_and_others_go(site, robots, capl
     assert "paused by the project for" in caplog.text
 
 
+def test_status_says_until_when_robots_txt_is_held(site, robots):
+    shop, waiting = site(""), []
+    robots("pause", shop.url(), "10m")
+    crawler, running = start([shop.url()], RFC9309_STORE=STORE)
+
+    def resume():
+        waiting.extend(robots("status")["waiting"])
+        robots("resume", shop.url())
+
+    once(lambda: (stat(crawler, "seconds_waited") or 0) > 0.5, resume)
+    assert finish(crawler, running).fetched and 560 < waiting[0]["seconds"] < 600
+
+
 def test_a_rate_holds_until_it_is_lifted(site, robots):
     shop, seen = site(""), {}
     robots("limit", shop.url(), "9/hour")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from math import ceil
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..._base.masking import masked_data
@@ -125,13 +126,7 @@ class Status:
 
     def read(self, results: Sequence[Entry | None], now: float) -> dict[str, Any]:
         found = {each.key: entry for each, entry in zip(self.commands, results, strict=True)}
-        waiting = [
-            {"origin": origin, "spider": snapshot.spider, "requests": requests, "cause": cause}
-            | _end(seconds, now)
-            for snapshot in self._snapshots
-            for origin, requests, cause, seconds in snapshot.waiting
-        ]
-        pauses = [
+        pauses: list[dict[str, Any]] = [
             {"scope": each.origin, "by": "project", "cause": each.reason} | _end(each.seconds, now)
             for each in self._orders
             if each.action == "pause"
@@ -145,6 +140,16 @@ class Status:
             elif entry and kind == "quota" and is_count(entry[0]):
                 quota = {"name": name.removesuffix(":"), "left": int(entry[0])}
                 quotas.append(quota | _end(entry[1], now))
+        # A request that waits for robots.txt does not know when the pause before it ends.
+        ends = {
+            each["scope"]: each["seconds"] for each in sorted(pauses, key=itemgetter("seconds"))
+        }
+        waiting = [
+            {"origin": origin, "spider": snapshot.spider, "requests": requests, "cause": cause}
+            | _end(ends.get(origin) if seconds is None else seconds, now)
+            for snapshot in self._snapshots
+            for origin, requests, cause, seconds in snapshot.waiting
+        ]
         limits = []
         for each, value in self._counters:
             held = found.get(f"{each.prefix}{value}{each.suffix}")
