@@ -14,7 +14,7 @@ QUEUED = "queued"
 # Scrapy and its plugins log these tracebacks without the add-on too.
 _USUAL_TRACEBACK = re.compile(
     r"\[scrapy\.core\.scraper] ERROR: Error downloading|\[scrapy\.pipelines\."
-    r"|\[scrapy-playwright].*ERR_(EMPTY_RESPONSE|CONNECTION_RESET)"
+    r"|\[scrapy-playwright].*ERR_(EMPTY_RESPONSE|CONNECTION_RESET|HTTP_RESPONSE_CODE_FAILURE)"
 )
 
 
@@ -96,6 +96,8 @@ class Fate:
         line = errors[-1] if errors else {}
         queued = key in crawl.queued or self.page in crawl.queued
         self.error, self.text = QUEUED if queued else line.get("error"), line.get("text", "")
+        if "is queued again" in self.text and crawl.queued:  # an inline request's page is
+            self.error, queued = QUEUED, True
         ending = self.error if self.error in (*FORBIDDEN, *GIVEN_UP, QUEUED) else None
         self.reasons = {
             reason
@@ -144,7 +146,9 @@ def losses(crawl, stock):
             yield Offence("lost: a file that the queue could have kept", text)
     endings = Counter([line["key"] for line in crawl.noted("page", "error")] + crawl.queued)
     for key, count in endings.items():
-        if count > 1 and not plan.page(key).files and key[1][1] != "f":  # those may repeat
+        # A page is queued again if a request that its callback or its item made has to wait.
+        may_repeat = plan.page(key).files or key[1][1] == "f" or project.spider == "inline"
+        if count > 1 and not may_repeat:
             yield Offence("repeated: an ending", f"{key} ended {count} times")
     for line in crawl.noted("page"):
         if line["text"] != "site {} {}".format(*plan.chain(line["key"])[-1]):

@@ -10,6 +10,7 @@ A request that skipped the scheduler cannot go back there, so its page goes in i
 from __future__ import annotations
 
 from datetime import datetime, timezone
+from math import inf
 from typing import TYPE_CHECKING
 
 from scrapy import Request
@@ -127,7 +128,7 @@ class QueuedDownload(Download):
                 self._leave_to_its_page(attempt, wait)
             self._all.media.waits(self._owner, attempt.request.origin, wait)
         self._waited = True
-        self._in_queue |= wait.reason is Reason.BUSY and attempt.verdict is not None
+        self._in_queue |= wait.until == inf and attempt.verdict is not None
         # The page holds the concurrency slot for its robots.txt fetch.
         if wait.reason is not Reason.FETCH:
             self._all.concurrency.suspend(self.request, wait)
@@ -148,10 +149,13 @@ class QueuedDownload(Download):
         if not postponed:
             if wait.too_long and (buckets.persistent or not wait.own):
                 return None
-            if self._in_queue or not wait.known_end or wait.until < self._all.now() + SHORT_WAIT:
+            if not wait.known_end or wait.until < self._all.now() + SHORT_WAIT:
                 return None
-            late_limit = wait.key not in ("", self._held_by) and self._passes < _MOST_PASSES
-            if self._passed_at and not late_limit:
+            # A limit that the request's bucket is not for must not hold that bucket back.
+            known = ("", "delay", self._held_by)
+            in_bucket = self.bucket and wait.key in self.bucket.key
+            late_limit = wait.key not in known and not in_bucket and self._passes < _MOST_PASSES
+            if (self._passed_at or (self._in_queue and not wait.too_long)) and not late_limit:
                 return None
         if wait.key and wait.key != "delay":
             self._held_by = wait.key
