@@ -33,7 +33,9 @@ def _copies(crawl, entry):
     files = [file for file in files_of(crawl, entry.site) if file.hit.answered <= entry.time]
     if not keeps and all(file.sender[1] != entry.sender[1] for file in files):
         files = []  # each run must ask
-    if entry.site.robots == ["firewall"]:  # its 403 is for one User-Agent
+    # A firewall's 403 is for one User-Agent. But a job is one crawl, in which a queued request
+    # keeps its header, and one fetch serves every agent.
+    if entry.site.robots == ["firewall"] and not project.persistent:
         files = [
             f for f in files if f.forbids or f.agent == entry.agent or f.sender == entry.sender
         ]
