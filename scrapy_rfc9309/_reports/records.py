@@ -31,6 +31,7 @@ from .events import (
 )
 
 _FASTEST, _DEAREST = 1e9, 10**10
+_LONGEST_PACE = 60  # seconds
 
 
 class AuditRecords:
@@ -105,7 +106,8 @@ class AuditRecords:
     def on_sent(self, event: Sent) -> None:
         spacing = event.spacing
         owed = {"gap": spacing.gap, "clock": spacing.clock} if spacing and spacing.gap else {}
-        rate = float(f"{event.rate:.4g}") if 0 < event.rate < _FASTEST else None
+        pace = _pace(event)
+        rate = float(f"{pace:.4g}") if 0 < pace < _FASTEST else None
         counted = self._counted(event) if event.limits else {}
         self._write("send", event.at, **_about(event.request), **owed, rate=rate, **counted)
 
@@ -178,6 +180,14 @@ class AuditRecords:
         except AuditError as error:
             self._ended = True
             self._failed(error)
+
+
+def _pace(event: Sent) -> float:
+    """An allowance for an hour or a day may be used at once, so it is not why a crawl was slow."""
+    windows = [(requests / seconds, seconds) for _, requests, seconds in event.limits if seconds]
+    if not any(rate == event.rate and seconds > _LONGEST_PACE for rate, seconds in windows):
+        return event.rate
+    return min((rate for rate, seconds in windows if seconds <= _LONGEST_PACE), default=0)
 
 
 def _about(request: OutgoingRequest) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def found(*options):
 @pytest.mark.parametrize("mode", ["enforce", "observe"])
 def test_the_report_agrees_with_what_the_site_received(site, mode):
     shop = site("", {"*": Reply(delay=0.2)})
-    entry = {"path": "/p", "rate": "4/s", "concurrency": 2, "hours": "00:00-24:00 UTC"}
+    entry = {"path": "/p", "rate": "999/day; 4/s", "concurrency": 2, "hours": "00:00-24:00 UTC"}
     settings = {"RFC9309_LIMITS": [entry], "RFC9309_MODE": mode}
     crawl([shop.url(f"/p{n}") for n in range(6)], RFC9309_AUDIT_LOG="audit.jsonl", **settings)
     hits = shop.pages
@@ -41,6 +41,7 @@ def test_the_report_agrees_with_what_the_site_received(site, mode):
     most = {each["kind"]: each["most"] for each in shown["limits"]}
     assert most == {"rate": in_a_second, "concurrency": at_a_time, "hours": 0}
     assert (in_a_second > 4) == (mode == "observe") and shown["verdict"] == "passed"
+    assert mode == "observe" or shown["origins"][0]["lowest_rate"] == 4
     assert Path("audit.jsonl").read_text().count('"type":"limit"') == 1
 
 
