@@ -26,7 +26,7 @@ class _Changes:
     """What one run did to an entry's counters, in order of time. There can be a million."""
 
     def __init__(self) -> None:
-        self.times, self._counters, self._units = array("d"), array("q"), array("q")
+        self.times, self._counters, self._units = array("d"), array("q"), array("i")
 
     def add(self, time: float, counter: int, units: int) -> None:
         place = bisect_right(self.times, time)
@@ -134,7 +134,7 @@ class LimitUsage:
         return sorted(rows, key=lambda row: (row["mode"] != "enforce", not row["exceeded"]))
 
     def _add_send(self, record: Record, run: Run) -> None:
-        time, cost = record["time"], max(record.get("cost", 1), 0)
+        time, cost = record["time"], min(max(record.get("cost", 1), 0), 2**31 - 1)
         if run.trial and run.trial.would_forbid(record):
             cost = -cost
         # An entry that is given twice counts a request once.
