@@ -28,6 +28,7 @@ from .strategies import examples
 
 pytestmark = pytest.mark.unit
 SETTINGS = {"ROBOTSTXT_OBEY": True, "RFC9309_CACHE_TTL": 100, "RFC9309_MAX_PAUSE": 1000}
+SETTINGS |= {"RFC9309_STORE": "memory://"}
 SITES = st.integers(0, 1)
 
 
