@@ -61,6 +61,10 @@ class Lifecycle:
             await self.sleep(self.deadline(since), done)
         return await maybe_deferred_to_future(running)
 
+    def wake_sleepers(self) -> None:
+        """Have all that waits in place look again."""
+        self._changed.set()
+
     def begin_closing(self) -> None:
         if not self.closing:
             self.closing, self._closing_at = True, self.clock.now()
