@@ -33,7 +33,7 @@ _ESCAPED = re.compile(rf"{_ESCAPE}([0-9A-Fa-f]{{2}})")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
 # These are also the ends of ordinary words ("monkey", "bypass"), so they must stand alone.
 _SECRET_WORDS = re.compile(
-    r"keys?|sig|sign|o?auth|pass|pw|psw|sid|sess|sas|otp|pin|mac|ticket|appid|hdnts|hdnea"
+    r"keys?|sig|sign|o?auth|pass|pw|psw|sid|sess|sas|ak|otp|pin|mac|ticket|appid|hdnts|hdnea"
 ).fullmatch
 _SECRET_ENDINGS = re.compile(
     r"(?:token|secret|passw(?:or)?d|passphrase|passcode|pwd|signature|credential|jwt|hmac|bearer"

@@ -104,6 +104,8 @@ class Paused(NamedTuple):
     until: float
     before: float
     cause: str
+    #: This crawl has it from the store.
+    stored: bool = False
 
     @property
     def began(self) -> bool:

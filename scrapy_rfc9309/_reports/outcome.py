@@ -94,6 +94,8 @@ class Outcome:
     def on_sent(self, event: Sent) -> None:
         if event.spacing and event.spacing.gap:
             self._add(event.request.origin, f"sent {event.spacing.gap:g} s apart")
+        elif event.rate:
+            self._add(event.request.origin, "sent at a limited rate")
 
     def on_answered(self, event: Answered) -> None:
         if event.refused:

@@ -13,6 +13,7 @@ from .._base.log import Log
 from .._base.text import duration
 from .events import Backlog, Counted, Events, Paused, Resumed
 
+_STORED = " (an earlier run or another worker was told so; see `scrapy robots status`)"
 _WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again
 
 
@@ -40,7 +41,8 @@ class Pauses:
                 return
         seconds = event.until - self._clock.now()
         whose = "its requests" if event.scope == event.origin else f"the requests of {event.scope}"
-        self._log.info(f"{event.origin}: {event.cause}; pausing {whose} for {duration(seconds)}")
+        line = f"{event.origin}: {event.cause}; pausing {whose} for {duration(seconds)}"
+        self._log.info(line + _STORED * event.stored)
         self._signal(signals.origin_paused, origin=origin, seconds=seconds, cause=event.cause)
 
     def holding(self) -> Callable[[Backlog], bool]:

@@ -30,8 +30,12 @@ _PAGE_META = re.compile(
     r"|max_retry_times|proxy|retry_times|verbatim_url)$"
     r"|javascript|playwright|p[uy]ppeteer|render|screenshot|selenium|splash"
 ).search
-# Any other header may be a login, such as an API key.
-_PAGE_HEADERS = (b"Accept", b"Content-", b"If-", b"Proxy-", b"Range", b"Referer", b"Expect")
+# Any other header may be a login, such as an API key. The second line has those that a site takes
+# only once, or that change what a request does.
+_PAGE_HEADER = re.compile(
+    rb"^(Accept|Content-|If-|Proxy-|Range|Referer|Expect)"
+    rb"|Digest|Dpop|Idempot|Method|Nonce|Request-?[Ii]d|Repeatability|Signature"
+).search
 
 
 def inherit_transport(source: Request, target: Request) -> None:
@@ -48,7 +52,7 @@ def inherit_login(source: Request, target: Request) -> None:
     """For a target on the source's own origin."""
     target.meta.update({key: source.meta[key] for key in _LOGIN_META if key in source.meta})
     for name, values in source.headers.items():
-        if not name.startswith(_PAGE_HEADERS):
+        if not _PAGE_HEADER(name):
             target.headers.setlist(name, values)
     if "@" in source.url and (parts := urlsplit(source.url)).username and parts.scheme != "ftp":
         # As a header, because Scrapy logs the URL.

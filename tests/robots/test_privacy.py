@@ -189,3 +189,30 @@ def test_an_argument_that_a_later_scrapy_adds_is_passed_on(site, monkeypatch):
     monkeypatch.setattr(ExecutionEngine, "close_spider_async", with_mode)
     outcome = crawl([site().url()], DOWNLOADER_MIDDLEWARES={Closing: 543})
     assert outcome.stats["finish_reason"] == "own" and "fast" in modes
+
+
+def test_a_header_that_is_good_for_one_request_stays_with_its_page(site):
+    shop, once = site(), {"Idempotency-Key": "1", "X-HTTP-Method-Override": "DELETE"}
+    crawl([scrapy.Request(shop.url("/order"), method="POST", headers=once)])
+    assert [sum(name.lower() in hit.headers for name in once) for hit in shop.hits] == [0, 2]
+
+
+def test_a_login_that_robots_txt_does_not_take_opens_nothing(site):
+    shop = site(lambda hit: Reply(401) if "authorization" in hit.headers else PRIVATE)
+    login = {"Authorization": "Bearer 1"}
+    crawl([scrapy.Request(shop.url(path), headers=login) for path in ("/public", "/private")])
+    assert shop.paths == {"/public"}
+
+
+def test_a_403_for_one_proxy_opens_nothing_to_another(site):
+    banned = site("", {"*": Reply(403)})
+    good = site(routes={"http://shop.example/robots.txt": PRIVATE})
+    ways = {"/first": banned, "/public": good, "/private": good}
+    crawl(
+        [
+            scrapy.Request(f"http://shop.example{k}", meta={"proxy": v.url("")})
+            for k, v in ways.items()
+        ],
+        CONCURRENT_REQUESTS=1,
+    )
+    assert good.paths == {"http://shop.example/robots.txt", "http://shop.example/public"}
