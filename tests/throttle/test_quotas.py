@@ -159,6 +159,27 @@ def test_a_spent_key_does_not_hold_a_fresh_one(site, place):
     assert (len(served(shop)), refused(shop)) == (12, 3)
 
 
+def test_a_middleware_that_changes_the_key_on_a_refusal_loses_no_page(site):
+    class Rotating:
+        key = "first"
+
+        def process_request(self, request):
+            request.headers["X-Api-Key"] = self.key
+
+        def process_response(self, request, response):
+            if response.status != 429:
+                return response
+            self.key = "second"
+            return request.replace(dont_filter=True)
+
+    quotas = windows({"first": 8, "second": 1000}, 7200, lambda hit: hit.headers["x-api-key"])
+    shop = site("", {"*": quotas})
+    outcome = crawl(
+        pages(shop, 20), DOWNLOADER_MIDDLEWARES={Rotating: 560}, CONCURRENT_REQUESTS_PER_DOMAIN=4
+    )
+    assert len(outcome.fetched) == 20 and refused(shop) == 1
+
+
 def test_tokens_that_are_made_for_each_request_share_their_quota(site):
     class Minting:
         serials = count()

@@ -145,6 +145,10 @@ class QueuedDownload(Download):
 
     def _wait_in_scheduler(self, wait: Wait) -> Request | None:
         buckets = self._all.buckets
+        # The middleware that set a used-up key may have turned to another since.
+        keyed = self._all.foreign and self._passed_at and wait.key not in ("", "delay")
+        if keyed and wait.too_long and not (wait.own or self._passes):
+            return self.requeue()
         postponed = wait.too_long and buckets.persistent and self._can_be_kept
         if not postponed:
             if wait.too_long and (buckets.persistent or not wait.own):
