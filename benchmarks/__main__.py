@@ -36,7 +36,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     chosen = options.groups or list(GROUPS)
     if options.quick:
-        options.rounds = rendering._ROUNDS = 1
+        options.rounds = 1
         print("A quick run: the work is far smaller than its label, so the figures mean nothing.\n")
     print("| Work | Result | Target |\n|---|---|---|")
     for name in chosen:

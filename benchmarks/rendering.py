@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from scrapy_rfc9309.testing import Reply, Site
 
 from .child import OURS, STOCK, measure
-from .crawls import Row, medians, ratio, urls
+from .crawls import Row, medians, ratio, sized, urls
 from .server import serving
 
 _ROUNDS = 9  # a browser's times vary too much for fewer
@@ -41,16 +41,17 @@ def _compare(chromium: str, pages: list[str], rounds: int) -> str:
 
 
 def browser(options: Namespace) -> Iterator[Row]:
-    work, rounds = "Rendering a page with 30 images, to ungated", max(options.rounds, _ROUNDS)
+    work = "Rendering a page with 30 images, to ungated"
+    rounds, count = sized(options, (max(options.rounds, _ROUNDS), 21), (1, 3))
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not chromium:
         yield work, "skipped: no chromium on PATH", ""
         return
     with serving(1) as port:
-        yield work, _compare(chromium, urls(port, 1, 21, "/gallery"), rounds), "<= 1.10x"
+        yield work, _compare(chromium, urls(port, 1, count, "/gallery"), rounds), "<= 1.10x"
     # These need Chromium's Network events too, or their refusals could go unseen.
     with Site("", {"*": _IMAGE}, host="127.0.0.2") as images:
         markup = "".join(f"<img src={images.url(f'/{number}')}>" for number in range(30))
         with Site("", {"*": markup}) as site:
-            pages = [site.url(f"/{number}") for number in range(21)]
+            pages = [site.url(f"/{number}") for number in range(count)]
             yield "The same, with images from another origin", _compare(chromium, pages, rounds), ""

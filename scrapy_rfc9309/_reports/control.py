@@ -1,11 +1,10 @@
-"""Each order of an operator or a spider, in the log and in the audit log."""
+"""Each order of an operator or a spider, in the log."""
 
 from __future__ import annotations
 
 from .._base.log import Log
 from .._base.text import duration
 from .events import Controlled
-from .records import AuditRecords
 
 
 class ControlLines:
@@ -20,8 +19,3 @@ class ControlLines:
             "forget": "forgetting what the site has asked for, by the project's order",
         }.get(event.action, event.action)
         self._log.info(f"{event.origin}: {line}" + f" ({event.reason})" * bool(event.reason))
-
-
-class RecordsWithControl(AuditRecords):
-    def on_controlled(self, event: Controlled) -> None:
-        self._write("control", **event._asdict())

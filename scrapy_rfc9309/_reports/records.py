@@ -19,6 +19,7 @@ from .audit.writer import AuditError, AuditLog
 from .events import (
     Answered,
     Backlog,
+    Controlled,
     Decided,
     Dropped,
     Fetched,
@@ -131,6 +132,9 @@ class AuditRecords:
 
     def on_quota_used(self, event: QuotaUsed) -> None:
         self._write("quota", **_scoped(event), seconds=round(event.seconds, 3), limit=event.limit)
+
+    def on_controlled(self, event: Controlled) -> None:
+        self._write("control", **event._asdict())
 
     def on_gave_up(self, event: GaveUp) -> None:
         self._write("give_up", **self._identified(event.request), cause=event.error.cause)

@@ -16,7 +16,7 @@ from .._scrapy import internals
 from .._settings import Config
 from .audit.writer import audit_path
 from .closing import Closing
-from .control import ControlLines, RecordsWithControl
+from .control import ControlLines
 from .events import Events
 from .fingerprints import fingerprint
 from .log import LogLines
@@ -58,9 +58,7 @@ class Reports:
     def add_audit_log(self, template: str, failed: Callable[[Exception], None]) -> None:
         spider = self._crawler.spider or self._crawler.spidercls
         path = audit_path(template, spider, self._clock.now())
-        self.audit = RecordsWithControl(
-            path, self._clock, self._describe_run, self._fingerprint, failed
-        )
+        self.audit = AuditRecords(path, self._clock, self._describe_run, self._fingerprint, failed)
         self._events.add(self.audit)
 
     def request_failed(self, error: BaseException, handled: bool) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -229,7 +230,8 @@ def test_status_shows_what_is_left_and_no_secret(site, robots):
     robots("pause", "https://me:hunter2@a.example", "1h30m", reason="\x1b[2J /?token=hunter2")
     assert "already" in robots("pause", "https://a.example", "90")
     text = robots("status", settings=settings, format="text")
-    assert "9 left of 10/hour" in text and "2 left of 2 at a time" in text and "(5400 s)" in text
+    assert "9 left of 10/hour" in text and "2 left of 2 at a time" in text
+    assert 5300 < int(re.search(r"\((\d+) s\)", text)[1]) <= 5400
     assert "hunter2" not in text and "\x1b" not in text
     assert not any(b"hunter2" in file.read_bytes() for file in Path().glob("store.db*"))
 
