@@ -1,6 +1,6 @@
-"""What release 0.1.0 stored opens whole.
+"""What each release stored opens whole. Later stores and queues are in `test_formats_waits.py`.
 
-The samples in `formats/` were written by that release, on Scrapy 2.19. Never edit one. In its
+Never edit a sample in `formats/`. Release 0.1.0 wrote those that name none, on Scrapy 2.19. In its
 crawls, shop.example served `PRIVATE` and /first, and then paused the crawl at /page/0. A JOBDIR
 also holds a redirect from moved.example that had a Retry-After. The Redis keys are those of a
 worker that was killed during the pause, while /page/1 was in its downloader.
@@ -20,7 +20,13 @@ from pathlib import Path
 import pytest
 import redis
 
-from scrapy_rfc9309 import Decision, OriginPaused, RobotsDisallowed, RobotsUnreachable
+from scrapy_rfc9309 import (
+    Decision,
+    OriginPaused,
+    RobotsDisallowed,
+    RobotsUnreachable,
+    UsageReserved,
+)
 from scrapy_rfc9309.testing import Reply
 
 from .support import CLOSED, ROOT, crawl, refusal, scrapy_command, served
@@ -70,6 +76,10 @@ def load_redis(server, queue, pause=0.0, rate=0.0):
             client.zadd(key, {b64decode(member): score for member, score in value.items()})
         else:
             (client.sadd if each["type"] == "set" else client.rpush)(key, *map(b64decode, value))
+    return redis_settings(server, queue)
+
+
+def redis_settings(server, queue):
     return {
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "SCHEDULER_QUEUE_CLASS": f"scrapy_redis.queue.{queue}",
@@ -150,6 +160,23 @@ def test_pickled_decisions_and_exceptions_open():
     assert all(each.url in str(each) for each in errors)
 
 
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_the_pickled_errors_of_a_crawl_open(release):
+    decision, *errors = pickle.loads((FORMATS / f"objects-1-{release}.pickle").read_bytes())
+    assert decision == Decision(allowed=False, rule="Disallow: /private", line=2, group="*")
+    assert [(type(each), each.url, each.origin) for each in errors] == [
+        (RobotsDisallowed, f"{SHOP}/private", SHOP),
+        (RobotsUnreachable, f"{DOWN}/", DOWN),
+        (OriginPaused, f"{SHOP}/page/0", SHOP),
+        (UsageReserved, "http://blog.example/", "http://blog.example"),
+    ]
+    for error, cause in zip(errors, ["Disallow: /private", "500", "429", "ai-train"], strict=True):
+        assert cause in error.cause and error.cause in str(error)
+    disallowed, *_, reserved = errors
+    assert disallowed.decision == decision and not reserved.decision
+    assert (reserved.purpose, reserved.source, reserved.line) == ("ai-train", "robots.txt", 2)
+
+
 def without_new_keys(new, old):
     if isinstance(new, dict) and isinstance(old, dict):
         if old.keys() == {"line", "message"} and new.get("message"):
@@ -172,11 +199,13 @@ def test_the_json_of_report_keeps_its_keys_and_values():
     assert_json_kept("report-1.json", 3, "report", "audit-1.jsonl", "--fail-on", "disallowed")
 
 
-def test_a_log_of_release_0_2_is_reported_as_that_release_did():
-    """Release 0.2.0 wrote both samples. The order of origins, worst first, is not kept."""
-    shutil.copy(FORMATS / "audit-1-0.2.0.jsonl", ".")
-    done = scrapy_command(".", "robots", "report", "audit-1-0.2.0.jsonl", "--format", "json")
-    new, old = json.loads(done.stdout), json.loads((FORMATS / "report-1-0.2.0.json").read_text())
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_a_log_is_reported_as_its_release_did(release):
+    """The release wrote both samples. The order of origins, worst first, is not kept."""
+    log, report = f"audit-1-{release}.jsonl", FORMATS / f"report-1-{release}.json"
+    shutil.copy(FORMATS / log, ".")
+    done = scrapy_command(".", "robots", "report", log, "--format", "json")
+    new, old = json.loads(done.stdout), json.loads(report.read_text())
     for each in (new, old):
         each["origins"].sort(key=lambda row: row["origin"])
         del each["notices"]
