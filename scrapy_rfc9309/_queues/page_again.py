@@ -1,4 +1,4 @@
-"""The request that makes a page's items again, for files that this run could not wait for.
+"""The request that brings back an item, or else its page, for files that could not be waited for.
 
 An item lives in a suspended coroutine, so saving its media request would save nothing.
 """
@@ -9,29 +9,34 @@ import pickle
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers, Response, TextResponse
 from scrapy.responsetypes import responsetypes
 
 from .requeue import HELD_BY, past_filters, restore
 
 # These go into JOBDIRs, so their names and meanings must last.
-#: Starts the `HELD_BY` of a page that waits for the origin of its media.
+#: Starts the `HELD_BY` of an item or page that waits for the origin of its media.
 MEDIA_OF = "media:"
 #: The response to a request that must not be sent twice, such as a POST.
 _RESPONSE = "_rfc9309_response"
-#: An item of `Spider.start`, which has no page.
-START_ITEM = "_rfc9309_start_item"
+#: The pickle of an item, as it was before the pipelines.
+ITEM = "_rfc9309_item"
+#: Whether the page's callback has run undisturbed, and the fingerprints of what it has yielded.
+YIELDED = "_rfc9309_yielded"
 
-_SAFE_METHODS = ("GET", "HEAD")
+SAFE_METHODS = ("GET", "HEAD")
 _SPENT_META = ("playwright_page", "robots_delay")
 
 
-def page_again(request: Request, response: object) -> Request | None:
-    """Return None if the page can neither be fetched again nor saved."""
+def page_again(request: Request, response: object, spider: Spider | None) -> Request | None:
+    """Return None if no queue can store the page, or it can neither be fetched again nor saved."""
     request = past_filters(request)
     for key in _SPENT_META:
         request.meta.pop(key, None)
-    if request.method in _SAFE_METHODS:
+    if pickled(request, spider) is None:
+        return None
+    if request.method in SAFE_METHODS:
         return request
     if not isinstance(response, Response):
         return None
@@ -43,21 +48,29 @@ def page_again(request: Request, response: object) -> Request | None:
     return request
 
 
-def item_again(item: object, media_origin: str) -> Request:
-    meta = {START_ITEM: item, _RESPONSE: [200, {}, b"", None], "robots_target_url": media_origin}
-    return Request("data:,", meta=meta, dont_filter=True)
+def item_again(item: bytes, page_url: str) -> Request:
+    return Request("data:,", meta={ITEM: item, "robots_target_url": page_url}, dont_filter=True)
 
 
-def can_be_stored(request: Request, spider: Spider | None) -> bool:
+def pickled(value: object, spider: Spider | None = None) -> bytes | None:
+    """Return None unless the value can be both written and read back."""
     try:
-        pickle.dumps(request.to_dict(spider=spider))
+        data = pickle.dumps(value.to_dict(spider=spider) if isinstance(value, Request) else value)
+        pickle.loads(data)
     except Exception:  # a `__reduce__` may raise anything
-        return False
-    return True
+        return None
+    return data
 
 
 def saved_response(request: Request) -> Response | None:
-    """Take out the response that a request has brought with it."""
+    """Take out the response that a request has brought with it.
+
+    The request for an item fails instead, and its errback returns the item. A failure is not
+    counted as a page, and the output of its errback passes no spider middleware.
+    """
+    if (item := request.meta.get(ITEM)) is not None:
+        request.errback = lambda failure: [pickle.loads(item)]
+        raise IgnoreRequest("the request only carries an item")
     if (saved := request.meta.pop(_RESPONSE, None)) is None:
         return None
     restore(request)

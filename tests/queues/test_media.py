@@ -3,11 +3,15 @@
 import json
 import logging
 import signal
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import scrapy
 from scrapy.pipelines import media
+from scrapy.spidermiddlewares.base import BaseSpiderMiddleware
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused
@@ -52,6 +56,12 @@ class Shop(Probe):
         yield {"file_urls": response.text.split()}
 
 
+class Unpicklable(Probe):
+    def parse(self, response):
+        super().parse(response)
+        yield {"file_urls": response.text.split(), "own": lambda: None}
+
+
 def shop_of(site, cdn, padding=0):
     return site("", {"*": lambda hit: cdn.url(f"{hit.path}.pdf") + " " * padding})
 
@@ -89,10 +99,11 @@ def test_files_arrive_after_a_wait_too_long_for_one_run(site, request, caplog, q
         settings["RFC9309_STORE"] = "memory://"
     first = crawl(pages(shop, 6), spider=Shop, **settings)
     assert first.stats["finish_reason"] == reason and len(shop.pages) == 6
-    assert "their items will repeat" in caplog.text
+    assert "they will repeat" in caplog.text
     cdn.routes |= {"/robots.txt": "", "*": "ok"}
     second = crawl(spider=Shop, **settings | {"RFC9309_STORE": "memory://"}, **a_day_later())
     assert second.stats["finish_reason"] == "finished" and stored() == 6
+    assert len(shop.pages) == 6
     assert_nothing_given_up(caplog)
 
 
@@ -112,7 +123,7 @@ def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
 
 
 @pytest.mark.parametrize("seconds", [600, 7200])
-def test_the_report_gives_up_no_file_whose_page_is_kept(site, caplog, seconds):
+def test_the_report_gives_up_no_file_whose_item_is_kept(site, caplog, seconds):
     cdn = site("", {"*": refusal(seconds)})
     shop = site("", {"*": " ".join(pages(cdn, 3))})
     settings = JOB | {"RFC9309_AUDIT_LOG": "audit.jsonl"}
@@ -127,21 +138,117 @@ def test_the_report_gives_up_no_file_whose_page_is_kept(site, caplog, seconds):
     assert_nothing_given_up(caplog)
 
 
-def test_a_page_is_fetched_again_in_the_same_run_once_the_pause_ends(site):
+def test_an_item_comes_back_in_the_same_run_once_the_pause_ends(site):
     cdn, slow = site("", {"*": [refusal(1), "ok"]}), site(delay(0.4), {"*": ""})
     shop = shop_of(site, cdn)
     outcome = crawl([shop.url("/a"), *pages(slow, 7)], spider=Shop, RFC9309_MAX_PAUSE=0.5, **JOB)
     assert outcome.stats["finish_reason"] == "finished"
-    assert stored() == 1 and len(shop.pages) == 2
+    assert stored() == 1 and len(shop.pages) == 1
+
+
+def test_a_callback_that_skips_what_it_has_seen_loses_no_file_and_posts_once(site):
+    cdn = site(delay(600))
+    shop = shop_of(site, cdn)
+
+    class Remembering(Probe):
+        def parse(self, response):
+            yield scrapy.Request(shop.url("/mark"), self.marked, "POST", dont_filter=True)
+            if response.url not in (seen := self.state.setdefault("seen", set())):
+                seen.add(response.url)
+                yield {"file_urls": [response.text]}
+
+        def marked(self, response):
+            pass
+
+    crawl_until(
+        lambda: len(served(shop)) == 6 and stored(), pages(shop, 3), spider=Remembering, **JOB
+    )
+    assert stored() == 1
+    cdn.routes["/robots.txt"] = ""
+    crawl(spider=Remembering, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert stored() == 3 and len(shop.pages) == 6
+
+
+class Renaming:
+    def process_item(self, item):
+        item["name"] += "!"
+        return item
+
+
+class DropsEverything(BaseSpiderMiddleware):
+    def get_processed_item(self, item, response):
+        return None
+
+
+def test_only_the_item_that_waited_repeats_as_it_was_and_is_no_page(site):
+    cdn, shop, scraped = site("", {"*": [refusal(7200), "ok"]}), site(), []
+
+    class Two(Probe):
+        allowed_domains = [urlsplit(each.url()).hostname for each in (cdn, shop)]
+
+        def parse(self, response):
+            yield {"name": "plain"}
+            yield {"name": "waits", "file_urls": [cdn.url("/a.pdf")]}
+
+    def note(item, response):
+        scraped.append((item["name"], len(item["files"]), response.url))
+
+    job = JOB | {"spider": Two, "ITEM_PIPELINES": {Renaming: 0, **FILES["ITEM_PIPELINES"]}}
+    crawl([shop.url()], **job)
+    job |= {"SPIDER_MIDDLEWARES": {DropsEverything: 1}, "RFC9309_STORE": "memory://"}
+    job["prepare"] = lambda crawler: crawler.signals.connect(note, scrapy.signals.item_scraped)
+    stats = crawl(**job, **a_day_later()).stats
+    assert scraped == [("waits!", 1, shop.url())]
+    assert stats["response_received_count"] == stats["downloader/response_count"]
+
+
+def test_a_signed_file_gets_a_new_url_from_its_page_whose_requests_do_not_repeat(site):
+    cdn, numbers = site("", {"*": [refusal(7200), "ok"]}), count()
+    shop, api = site("", {"*": lambda hit: cdn.url(f"/a.pdf?Signature={next(numbers)}")}), site()
+
+    class Posting(Shop):
+        def parse(self, response):
+            yield from super().parse(response)
+            yield scrapy.Request(api.url(), self.posted, "POST", body=response.text)
+
+        def posted(self, response):
+            pass
+
+    crawl([shop.url()], spider=Posting, **JOB)
+    crawl(spider=Posting, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert stored() == 1 and cdn.pages[-1].path == "/a.pdf?Signature=1" and len(api.pages) == 1
+
+
+def test_a_callback_that_was_cut_short_sends_each_of_its_requests_once(site):
+    api, shop = site("", {"*": [refusal(7200), "ok"]}), site()
+
+    class Inline(Probe):
+        async def parse(self, response):
+            yield self.post("/before")
+            with suppress(OriginPaused):
+                await self.crawler.engine.download_async(scrapy.Request(api.url()))
+                yield self.post("/with")
+            yield self.post("/after")
+
+        def post(self, path):
+            return scrapy.Request(shop.url(path), self.posted, "POST", dont_filter=True)
+
+        def posted(self, response):
+            pass
+
+    crawl([shop.url("/page")], spider=Inline, JOBDIR="job")
+    crawl(spider=Inline, JOBDIR="job", RFC9309_STORE="memory://", **a_day_later())
+    assert sorted(hit.path for hit in shop.pages) == ["/after", "/before", *["/page"] * 2, "/with"]
 
 
 def test_a_post_is_not_sent_twice(site):
     cdn = site("", {"*": [refusal(7200), "ok"]})
     headers = {"Set-Cookie": "session=secret", "Content-Type": "text/html; charset=cp1251"}
     shop = site("", {"*": Reply(body=cdn.url("/a.pdf"), headers=headers)})
-    (before,) = crawl([scrapy.Request(shop.url(), method="POST")], spider=Shop, **JOB).responses
+    job = JOB | {"spider": Unpicklable}
+    (before,) = crawl([scrapy.Request(shop.url(), method="POST")], **job).responses
     assert not any(b"secret" in f.read_bytes() for f in Path("job").rglob("*") if f.is_file())
-    (after,) = crawl(spider=Shop, RFC9309_STORE="memory://", **JOB, **a_day_later()).responses
+    (after,) = crawl(RFC9309_STORE="memory://", **job, **a_day_later()).responses
     assert stored() == 1 and len(shop.pages) == 1
     assert (type(after), after.text, after.encoding) == (type(before), before.text, "cp1251")
 
@@ -154,7 +261,7 @@ def test_a_redirected_page_comes_back_with_the_meta_that_it_had(site):
         def parse(self, response):
             yield {"file_urls": [response.meta.pop("file")]}
 
-    crawl([shop.url("/old")], spider=Popping, meta={"file": cdn.url("/a.pdf")}, **JOB)
+    crawl([shop.url("/old")], spider=Popping, meta={"file": cdn.url("/a.pdf?sig=1")}, **JOB)
     crawl(spider=Popping, RFC9309_STORE="memory://", **JOB, **a_day_later())
     assert stored() == 1 and [hit.path for hit in shop.pages] == ["/old", "/new", "/new"]
 
@@ -203,9 +310,9 @@ def test_a_callback_that_downloads_runs_again(site):
     assert later.fetched == [api.url()]
 
 
-def test_the_file_of_a_page_that_no_queue_can_store_is_given_up(site, caplog):
+def test_a_file_whose_item_and_page_no_queue_can_store_is_given_up(site, caplog):
     shop = shop_of(site, site("", {"*": refusal(7200)}))
-    crawl([shop.url()], spider=Shop, meta={"own": lambda: None}, **JOB)
+    crawl([shop.url()], spider=Unpicklable, meta={"own": lambda: None}, **JOB)
     assert "The crawl lost 1 request" in caplog.text and len(shop.pages) == 1
 
 

@@ -54,7 +54,7 @@ class Crawl:
     sites: Sites
     folder: Path
     runs: list = field(default_factory=list)
-    #: The requests that a persistent queue held at the end.
+    #: The requests that a persistent queue held at the end, and the files of the items there.
     queued: list = field(default_factory=list)
     #: The exit code of `scrapy robots report`.
     verdict: int | None = None

@@ -95,6 +95,8 @@ class Fate:
         errors = [line for line in crawl.noted("error") if line["key"] == key]
         line = errors[-1] if errors else {}
         queued = key in crawl.queued or self.page in crawl.queued
+        # A file is queued with its item, if another file of that item has to wait.
+        others = [self.page, *crawl.plan.page(self.page).files] if self.page and queued else []
         self.error, self.text = QUEUED if queued else line.get("error"), line.get("text", "")
         if "is queued again" in self.text and crawl.queued:  # an inline request's page is
             self.error, queued = QUEUED, True
@@ -102,7 +104,7 @@ class Fate:
         self.reasons = {
             reason
             for reason, endings in _REASONS.items()
-            for hop in crawl.plan.chain(key) + [self.page] * bool(self.page and queued)
+            for hop in crawl.plan.chain(key) + others
             if (not self.error or ending in endings)
             and (crawl.project.mode != "observe" or None in endings)
             and reason(crawl, hop, inf if queued else line.get("time", inf))
@@ -146,8 +148,10 @@ def losses(crawl, stock):
             yield Offence("lost: a file that the queue could have kept", text)
     endings = Counter([line["key"] for line in crawl.noted("page", "error")] + crawl.queued)
     for key, count in endings.items():
-        # A page is queued again if a request that its callback or its item made has to wait.
-        may_repeat = plan.page(key).files or key[1][1] == "f" or project.spider == "inline"
+        # A file repeats with its item. Its page does if the file's URL may be signed, and so does
+        # a page whose callback's own request has to wait.
+        signed = plan.page(key).files and "query" in project.secrets
+        may_repeat = signed or key[1][1] == "f" or project.spider == "inline"
         if count > 1 and not may_repeat:
             yield Offence("repeated: an ending", f"{key} ended {count} times")
     for line in crawl.noted("page"):

@@ -5,6 +5,7 @@ import asyncio
 import http.client
 import json
 import os
+import pickle
 import resource
 import signal
 import socket
@@ -252,7 +253,9 @@ class Drain(Middleware):
     """Notes what a persistent queue still holds."""
 
     def process_request(self, request):
-        self.crawler.spider.note("queued", key=request.meta["key"])
+        item = request.meta.get("_rfc9309_item")  # stands for its files
+        for key in pickle.loads(item)["keys"] if item else [request.meta["key"]]:
+            self.crawler.spider.note("queued", key=key)
         raise IgnoreRequest
 
 

@@ -4,7 +4,7 @@
    passed the middlewares. A limit that only they have brought on sends it there too.
 2. In place, outside CONCURRENT_REQUESTS, otherwise.
 
-A request that skipped the scheduler cannot go back there, so its page goes in its place.
+A request that skipped the scheduler cannot go back there, so its item or page goes instead.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ class QueuedDownload(Download):
             self.bucket.group.one_at_a_time = True
         elif self._owner:
             if wait.too_long or self._admission.lifecycle.closing:
-                self._leave_to_its_page(attempt, wait)
+                self._leave_to_its_owner(attempt, wait)
             self._all.media.waits(self._owner, attempt.request.origin, wait)
         self._waited = True
         self._in_queue |= wait.until == inf and attempt.verdict is not None
@@ -135,13 +135,13 @@ class QueuedDownload(Download):
         await attempt.sit_out(wait)
         return None
 
-    def _leave_to_its_page(self, attempt: Attempt, wait: Wait) -> None:
-        """Raise OriginPaused if the page that made the request could be queued again."""
+    def _leave_to_its_owner(self, attempt: Attempt, wait: Wait) -> None:
+        """Raise OriginPaused if the item or page that made the request could be queued again."""
         url, origin = attempt.request.site_url, attempt.request.origin
         if self._owner and self._all.media.put_off(self._owner, origin, wait):
             self.requeued = True
             why = wait.cause if wait.too_long else "the crawl is closing"
-            raise OriginPaused(url, origin, f"{why}; the page that needs the URL is queued again")
+            raise OriginPaused(url, origin, f"{why}; what needs the URL is queued again")
 
     def _wait_in_scheduler(self, wait: Wait) -> Request | None:
         buckets = self._all.buckets
@@ -209,7 +209,7 @@ class QueuedDownload(Download):
         if self.scheduled and (isinstance(error, Halted) or self._admission.lifecycle.closing):
             return self.requeue()
         if self.attempt and isinstance(error, Halted):
-            self._leave_to_its_page(self.attempt, Wait(Reason.BUSY, str(error)))
+            self._leave_to_its_owner(self.attempt, Wait(Reason.BUSY, str(error)))
         return super()._turned_back(error)
 
     def _has_left(self, attempt: Attempt) -> None:
