@@ -175,9 +175,10 @@ def test_a_real_trial_is_reported(site):
 
 
 def test_a_real_reservation_quota_and_queue_are_reported(site):
-    used_up = Reply(headers={"RateLimit": "limit=1, remaining=0, reset=86400"})
+    quota = {"RateLimit": "limit=1, remaining=0, reset=86400"}
+    used_up, refused = Reply(headers=quota), Reply(429, headers=quota)
     shop = site("User-agent: *\nContent-Signal: /art ai-train=no\nAllow: /\n")
-    api = site("", {"/.well-known/tdmrep.json": Reply(404), "*": used_up})
+    api = site("", {"/.well-known/tdmrep.json": Reply(404), "*": [used_up, refused]})
     settings = {"RFC9309_PURPOSE": ["ai-train"], "CONCURRENT_REQUESTS_PER_DOMAIN": 1, **LOG}
     crawl([shop.url("/art"), *pages(api, 4)], JOBDIR="job", **settings)
     done = report("audit.jsonl", "--fail-on", "lost,given-up")

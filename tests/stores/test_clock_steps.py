@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from scrapy_rfc9309._stores.base import hold
 from scrapy_rfc9309._stores.sqlite import SQLiteStore
 
 from .test_stores import run
@@ -48,6 +49,17 @@ def test_a_step_changes_no_wait_for_running_crawls_or_for_the_next(clock, step):
         clock.step = 2 * step
     with opened() as later:
         assert left(later) == 100
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_a_step_neither_frees_nor_prolongs_a_full_window(clock, step):
+    spend = hold("window", "worker", 3, 60, capacity=3, window=60)
+    with opened() as store:
+        store.run([spend])
+        clock.step = step
+        store.news()
+        ((held, wait),) = store.run([spend])
+    assert held == b"3" and 50 < wait < 70
 
 
 @pytest.mark.parametrize(("step", "expected"), [(-86400, 100), (60, 40), (200, None)])
