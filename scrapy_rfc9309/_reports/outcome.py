@@ -42,7 +42,7 @@ class Outcome:
         self.responses = 0
         #: Requests that ended in a download error.
         self.errors = 0
-        self._pages = self._missing = self._left_queued = 0
+        self._pages = self._missing = self.left_queued = 0
         self._failures: Counter[str] = Counter()  # by finish reason
         # An errback may send a request again. These count once, by their last outcome.
         self._given_up: dict[str, str] = {}
@@ -75,14 +75,14 @@ class Outcome:
 
     def on_left_waiting(self, event: LeftWaiting) -> None:
         backlog = event.backlog
-        self._left_queued += backlog.requests * event.kept
+        self.left_queued += backlog.requests * event.kept
         if event.outcome:
             self._failures[LOCKOUTS[event.outcome]] += backlog.requests
         self._add(backlog.origin, "still waiting at the close", backlog.requests)
 
     def on_left_queued(self, event: LeftQueued) -> None:
         for each in event.backlogs:
-            self._left_queued += each.requests
+            self.left_queued += each.requests
             if not each.own:
                 reason = LOCKOUTS["unreachable" if each.outage else "given up"]
                 self._failures[reason] += each.requests
@@ -134,9 +134,8 @@ class Outcome:
         return lines
 
     def close(self, queued: int | None) -> None:
-        unfinished = queued or self._left_queued
         if self._mark and (self._pages or self._served_before):
-            self._mark.write_text(str(self.earlier_pages + self._pages if unfinished else 0))
+            self._mark.write_text(str(self.earlier_pages + self._pages if queued else 0))
 
     def _fail(self, request: OutgoingRequest, what: str) -> None:
         self._add(request.origin, what)

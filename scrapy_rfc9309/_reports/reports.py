@@ -82,9 +82,12 @@ class Reports:
 
     def close(self, reason: str) -> None:
         self.pauses.close()
+        outcome, queued = self.outcome, self._queued
+        if queued is not None:  # a scheduler's length leaves out what waits for a later run
+            queued = max(queued, outcome.left_queued)
         if self.audit:
-            self.audit.close(reason, self.outcome.responses, self.outcome.lockout(), self._queued)
-        self.outcome.close(self._queued)
+            self.audit.close(reason, outcome.responses, outcome.lockout(), queued)
+        outcome.close(queued)
 
     def _describe_run(self) -> dict[str, Any]:
         crawler, identity = self._crawler, self._identity

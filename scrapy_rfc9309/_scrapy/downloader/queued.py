@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .downloads import Downloads
 
 _STALE_AFTER = 2.0  # seconds after which a middleware's signature or token may have expired
+_SLOW_FETCH = 1.0
 # A middleware that logs in for each request causes a wait at each pass, so passes are few.
 _MOST_PASSES, _MOST_PASSES_UNDER_A_DELAY = 5, 1
 
@@ -38,6 +39,7 @@ class QueuedDownload(Download):
     refusals = 0
     #: The request is on its way back to the scheduler, or round `download_async` again.
     requeued = False
+    _fetch: Wait | None = None  # what it waits for, if that is robots.txt
     _passes = 0
     _held_by = ""
     _passed_at = 0.0  # when the middlewares let it go
@@ -78,6 +80,11 @@ class QueuedDownload(Download):
     @property
     def unsent(self) -> bool:
         return self.attempt is None or self.attempt.unsent
+
+    @property
+    def slow_fetch(self) -> Wait | None:
+        """The wait for a robots.txt that is taking longer than they usually do."""
+        return self._fetch if self._all.now() > self._since + _SLOW_FETCH else None
 
     async def _decide(self) -> Request | None:
         """Wait for the verdict alone."""
@@ -130,9 +137,12 @@ class QueuedDownload(Download):
         self._waited = True
         self._in_queue |= wait.until == inf and attempt.verdict is not None
         # The page holds the concurrency slot for its robots.txt fetch.
-        if wait.reason is not Reason.FETCH:
+        if wait.reason is Reason.FETCH:
+            self._fetch = wait
+        else:
             self._all.concurrency.suspend(self.request, wait)
         await attempt.sit_out(wait)
+        self._fetch = None
         return None
 
     def _leave_to_its_owner(self, attempt: Attempt, wait: Wait) -> None:
