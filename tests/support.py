@@ -237,14 +237,14 @@ class Worker:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
 
-    def wait(self, timeout=60):
+    def wait(self, timeout=60, tracebacks=False):
         try:
             self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             self.kill()
             raise AssertionError(f"the crawl hung for {timeout} s:\n{self.log}") from None
         assert self._result.exists(), self.log
-        assert "Traceback" not in self.log
+        assert tracebacks or "Traceback" not in self.log
         return json.loads(self._result.read_text())
 
 

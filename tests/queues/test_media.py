@@ -116,7 +116,7 @@ def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
     first = worker([shop.url()], **job)
     until(lambda: "pausing" in first.log)
     first.process.send_signal(signal.SIGINT)
-    first.wait()
+    first.wait(tracebacks=scrapy.version_info < (2, 15))  # it logs one for any file that fails
     assert stored() < 3 and "giving up" not in first.log
     worker([], **job).wait()
     assert stored() == 3 and len(served(cdn)) == 3

@@ -194,7 +194,8 @@ def test_a_sitemap_spider_fetches_robots_txt_once(site):
 def test_a_spiders_own_request_for_robots_txt_is_always_allowed(site):
     closed, down = site(CLOSED), site([Reply(500), CLOSED])
     urls = [closed.url("/robots.txt"), down.url("/robots.txt")]
-    outcome = crawl(urls, RFC9309_OVERRIDES=[{"disallow": ["/"]}], RETRY_TIMES=0)
+    settings = {"RFC9309_OVERRIDES": [{"disallow": ["/"]}], "RFC9309_UNREACHABLE_TTL": 0.2}
+    outcome = crawl(urls, RETRY_TIMES=0, **settings)
     assert [response.text for response in outcome.responses] == [CLOSED, CLOSED]
 
 

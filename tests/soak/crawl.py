@@ -156,6 +156,8 @@ def _run(batch, result, stop=None):
     def overdue():
         """The sites have heard nothing for long, or the crawl goes round in circles."""
         now, patience = time.monotonic(), sites.plan.patience
+        if not all((folder / f"{job['name']}.log").exists() for job in batch):
+            return now - began > _SLOWEST_START
         latest = max([began, *(entry.hit.time for entry in sites.log[-1:])])
         silence = now - latest - result.load.between(latest, now)
         running = now - began - result.load.between(began, now) / (len(batch) + 2)

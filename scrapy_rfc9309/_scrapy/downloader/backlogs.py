@@ -46,6 +46,6 @@ def backlogs(
 
 
 def _awaited_origin(group: Group) -> str:
-    """Pages that are queued again stand for their files, which are another origin's requests."""
+    """Items and pages that are queued again stand for their files, at another origin."""
     key = group.sleep.wait.key if group.sleep else ""
     return key.removeprefix(MEDIA_OF) if key.startswith(MEDIA_OF) else group.origin

@@ -8,6 +8,7 @@ Where one of their private names is missing, the repeat is left to the library.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -62,7 +63,8 @@ class Repeats:
             request.meta[_IS_REPEAT] = True
             raise TurnedBack from None  # a plugin's handler may have wrapped ours
         finally:
-            _sending.reset(token)
+            with suppress(ValueError):  # older Twisted resumes a coroutine in a new context
+                _sending.reset(token)
 
     def _watch(self, scheme: str) -> None:
         load = getattr(self._downloader.handlers, "_get_handler", None)
