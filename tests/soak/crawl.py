@@ -19,6 +19,7 @@ from . import jobs, worker
 from .load import Load
 from .sites import Sites
 
+_SLOWEST_START = 90  # seconds, on a machine that is busy with other tests
 # Importing costs more than a small crawl does, so workers are forked from a process that has.
 _PROCESSES, _STARTING = multiprocessing.get_context("forkserver"), Lock()
 _PROCESSES.set_forkserver_preload([f"{__package__}.preload"])

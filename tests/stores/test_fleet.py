@@ -126,7 +126,9 @@ def test_scrapy_redis_gets_past_a_paused_origin_and_gives_all_back(site, redis_s
     once(lambda: len(crawler.spider.responses) == 20, look_and_close)
     outcome = finish(crawler, done)
     retries = len(paused.pages)
-    assert outcome.stats["scheduler/dequeued/redis"] == 1320 + retries, "requests went round"
+    # The few that were in the downloader when the pause began go back unsent.
+    again = outcome.stats["scheduler/dequeued/redis"] - 1320 - retries
+    assert 0 <= again <= 16, "requests went round"
     assert sum(aside) > 1200, "requests piled up in the worker"
     assert count("probe:requests") == 1300 and not client.keys("*lanes*")
 
