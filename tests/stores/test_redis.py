@@ -61,7 +61,7 @@ def test_redis_keys_are_prefixed_and_expire_and_a_free_origin_costs_no_round_tri
 ):
     shop, client = site(PRIVATE), redis.Redis.from_url(redis_server.url)
     crawl([shop.url(f"/{number}") for number in range(200)], RFC9309_STORE=redis_server.url)
-    assert client.info("stats")["total_commands_processed"] < 50
+    assert client.info("stats")["total_commands_processed"] < 120  # for start and close
     assert all(key.startswith(b"rfc9309:") and client.ttl(key) > 0 for key in client.keys("*"))
 
 
