@@ -62,7 +62,7 @@ def test_sessions(source):
     assert doctest.DocTestRunner().run(session).failed == 0
 
 
-@pytest.mark.parametrize("source", examples("python", "\nclass "))
+@pytest.mark.parametrize("source", examples("python", "\nclass [^\n]*Spider"))
 def test_spiders(run, source):
     assert '{"url": ' in run("scrapy runspider example.py -o -:jsonl", example=source)
 
@@ -72,7 +72,7 @@ def test_tests(run, source):
     assert "1 passed" in run("pytest test_example.py", test_example=source)
 
 
-@pytest.mark.parametrize("source", examples("python", "^(?!.*\n(class|def) )"))
+@pytest.mark.parametrize("source", examples("python", "^(?!.*\n(class [^\n]*Spider|def ))"))
 def test_settings(run, shop, source, tmp_path, request):
     source = source.replace("/var/lib/crawls", str(tmp_path))
     if "redis://" in source:
