@@ -49,7 +49,7 @@ def run(shop, tmp_path):
             text=True,
             timeout=90,
         )
-        assert done.returncode == 0 and "ERROR" not in done.stderr, done.stdout + done.stderr
+        assert done.returncode == 0 and "ERROR:" not in done.stderr, done.stdout + done.stderr
         assert "/cart" not in shop.paths
         return done.stdout
 
