@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import suppress
+from math import inf
 
 from .._base.clock import Clock
 from .._base.origins import origin_of
@@ -28,7 +29,8 @@ class Closing:
 
     def begin(self, waiting: list[Backlog], reason: str) -> None:
         is_paused, now = self._pauses.holding(), self._clock.now()
-        silence = min(_SILENCE, (now - self._started) / 2)
+        # Ctrl-C can come at any moment, so the length of that crawl says nothing.
+        silence = min(_SILENCE, inf if reason == "shutdown" else (now - self._started) / 2)
         for each in waiting:
             outcome = None
             if each.outage or now - self._fetching.get(each.origin, now) > silence:
