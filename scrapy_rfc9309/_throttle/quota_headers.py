@@ -119,7 +119,7 @@ def _parse(header: str, kind: str) -> Any:
         return None
     try:
         return http_sf.parse(header.encode(), tltype=kind)
-    except ValueError:
+    except (ValueError, IndexError):  # older releases raise the second for a bare "@"
         return None
 
 
