@@ -100,5 +100,6 @@ class Reports:
             "purposes": identity.purposes or None,
             "responses": True,
             "fingerprints": True,
+            "jobdir": bool(crawler.settings["JOBDIR"]) or None,
             "earlier_pages": self.outcome.earlier_pages or None,
         }

@@ -22,10 +22,12 @@ from ..support import (
     Probe,
     crawl,
     delay,
+    finish,
     free_port,
     make_project,
     pages,
     refusal,
+    start,
 )
 
 ONE = {"CONCURRENT_REQUESTS": 1, "RETRY_TIMES": 0, "RFC9309_AUDIT_LOG": "audit.jsonl"}
@@ -183,6 +185,17 @@ def test_a_job_is_unfinished_until_its_queue_is_empty(site, caplog):
     assert report().stdout.startswith("PASSED WITH PROBLEMS (2 of 3 requests failed)")
     crawl([shop.url("/3")], spider=Following, JOBDIR="job", **ONE)
     assert report().returncode == 4, "a job that was done lends no pages to the next"
+
+
+def test_a_job_that_ends_does_not_finish_another_that_ran_beside_it(site):
+    shop = site("", {"/spent": refusal(7200), "/slow": Reply(delay=3)})
+    jobs = [
+        start([shop.url(f"/{name}")], JOBDIR=name, RFC9309_STORE="memory://", **ONE)
+        for name in ("slow", "spent")
+    ]
+    for job in jobs:
+        finish(*job)
+    assert "1 request still queued" in report().stdout.splitlines()[0]
 
 
 def test_requests_are_told_apart_by_the_crawls_fingerprint(site):

@@ -256,7 +256,8 @@ def _bad_day(chance, plan):
     trouble = chance.choice([f"429 {DAY}", f"429 {DAY}", "reset", "403", "robots", *CHALLENGES])
     for number in range(2):
         site = plan.add(f"www.shop{number}.test", robots=["503" if trouble == "robots" else "404"])
-        plan.start += [site.add("p", Page([trouble], marked=False)) for _ in range(3)]
+        answer = "ok" if trouble == "robots" else trouble
+        plan.start += [site.add("p", Page([answer], marked=False)) for _ in range(3)]
     if chance.random() < 0.6:
         plan.start.append(plan.add("www.healthy.test", healthy=True).add("p"))
 

@@ -34,6 +34,7 @@ class Run:
         #: Nor fingerprints, rates, or what was waiting at the close.
         self.fingerprints = bool(start.get("fingerprints"))
         self.earlier_pages: int = max(start.get("earlier_pages", 0), 0)
+        self.jobdir = bool(start.get("jobdir"))
         self.trial = Trial() if start.get("mode") == "observe" else None
         self.started: float = start["time"]
         #: Until the run closes, the time of its last record.
@@ -71,7 +72,8 @@ class Run:
     def offer_successor(self, other: Run) -> None:
         """`other` seems to work on the same job, so it may have a later word on the queue."""
         later = (other.ended, other.number) > ((last := self.successor or self).ended, last.number)
-        if later and other.spider == self.spider and other.queued is not None:
+        apart = self.jobdir and other.started < self.ended  # a JOBDIR has one run at a time
+        if later and not apart and other.spider == self.spider and other.queued is not None:
             self.successor = other
 
     def count_pages(self, record: Record) -> None:
