@@ -193,6 +193,12 @@ def test_in_observe_mode_the_browser_sends_what_it_would_without_the_add_on(site
     assert outcome.stats["rfc9309/browser/disallowed"] == 5
 
 
+def test_in_observe_mode_a_page_is_rendered_although_robots_txt_is_unreachable(site):
+    down = site(Reply(503))
+    outcome = render([down.url()], RFC9309_MODE="observe", RETRY_TIMES=0, CLOSESPIDER_TIMEOUT=15)
+    assert len(outcome.responses) == len(down.pages) == 1
+
+
 def test_a_page_that_keeps_asking_a_silent_origin_still_times_out(site):
     silent = site(Reply(delay=600))
     asking = f"<script>setInterval(() => fetch('{silent.url()}').catch(() => {{}}), 100)</script>"
