@@ -22,7 +22,7 @@ class Permit:
     ticket: Ticket | None = None
     #: This is the last check, so the request leaves at once if it passes.
     leaving = False
-    sent_at = inf
+    sent_at = answered_at = inf
 
     def __init__(
         self, request: OutgoingRequest, spacing: Spacing | None, scope: Scope, serial: int

@@ -34,6 +34,7 @@ class RateFinder:
         "_grown_at",
         "_haste",
         "_progress",
+        "_restart",
         "_served",
         "_since",
         "ceiling",
@@ -53,6 +54,7 @@ class RateFinder:
         self._haste = 1
         self._cycle_at = inf  # when the site last recovered from a refusal
         self._cycle_served = 0
+        self._restart: tuple[float, float] | None = None  # pages served unpaced, and in how long
 
     def sent(self, now: float) -> None:
         if self._since == inf:
@@ -76,12 +78,17 @@ class RateFinder:
         if self.rate > FASTEST:
             self.adopt(inf, inf, self.pause)
 
+    def served_late(self) -> None:
+        """Take in a page that a refusal has overtaken in the middlewares."""
+        if self._restart and self._since == inf:
+            served, seconds = self._restart
+            self._restart_at(served + 1, seconds, self.pause)
+
     def refused(self, now: float, pause: float) -> None:
         """Take in the first refusal of an episode."""
         span = max(now - self._since, 0)
         if self.rate == inf:
-            observed = self._served / (span + max(pause, 0.5))
-            self.adopt(min(max(observed, _RESTART_FLOOR), FASTEST), inf, pause)
+            self._restart_at(self._served, span + max(pause, 0.5), pause)
         elif self._served:
             guessing = self.ceiling == inf
             if guessing:
@@ -124,6 +131,11 @@ class RateFinder:
     def adopt(self, rate: float, ceiling: float, pause: float) -> None:
         self.rate, self.ceiling, self.pause = rate, ceiling, pause
         self._served, self._since, self._progress, self._haste = 0, inf, 0, 1
+        self._restart = None
+
+    def _restart_at(self, served: float, seconds: float, pause: float) -> None:
+        self.adopt(min(max(served / seconds, _RESTART_FLOOR), FASTEST), inf, pause)
+        self._restart = served, seconds
 
     def _creep(self, elapsed: float) -> None:
         period = max(10 + 20 * self.pause, 150 / self.ceiling)

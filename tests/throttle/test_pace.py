@@ -44,6 +44,18 @@ def test_without_a_useful_retry_after_the_pause_doubles_once_per_episode(wait):
     assert pauses == [1, 2, 4, 8]
 
 
+def test_pages_that_a_refusal_overtakes_in_the_middlewares_count_for_the_restart():
+    in_order, overtaken, page = Pace(), Pace(), Try(0, answered_at=0.05)
+    in_order.sent(0)
+    overtaken.sent(0)
+    overtaken.answered(0.1, Try(0), refusal(1))
+    for _ in range(11):
+        in_order.answered(0.05, page, SERVED)
+        overtaken.answered(0.2, page, SERVED)
+    in_order.answered(0.1, Try(0), refusal(1))
+    assert overtaken.finder.rate == in_order.finder.rate == pytest.approx(10)
+
+
 def test_a_shorter_retry_after_does_not_shorten_a_pause():
     pace = Pace()
     pace.answered(1, Try(0), refusal(60))
