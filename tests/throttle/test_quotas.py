@@ -6,13 +6,14 @@ from itertools import count
 
 import pytest
 import scrapy
+from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused
 from scrapy_rfc9309._throttle.quota import Balance
 from scrapy_rfc9309._throttle.quota_headers import Quota
 from scrapy_rfc9309.testing import Reply
 
-from ..support import assert_quiet, crawl, pages, refusal, served
+from ..support import assert_quiet, crawl, finish, once, pages, refusal, served, start
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 
@@ -117,7 +118,13 @@ def test_a_spent_quota_of_one_route_leaves_the_others_alone(site, prefix, second
     shop = site("", {"*": windows({"search": 3, "core": 5000}, seconds, by_route, True, 1, 403)})
     urls = [shop.url(f"{prefix}/search?q={n}") for n in range(6)]
     urls += [shop.url(f"{prefix}/{route}/x{n}") for n in range(8) for route in ("repos", "users")]
-    crawl(urls, CLOSESPIDER_TIMEOUT=4, **ONE_AT_A_TIME)
+    crawler, done = start(urls, **ONE_AT_A_TIME)
+    if seconds == 30:  # the other searches wait for that reset
+        once(
+            lambda: len(served(shop)) == 3 + 16,
+            lambda: deferred_from_coro(crawler.engine.close_spider_async(reason="shutdown")),
+        )
+    finish(crawler, done)
     assert len(served(shop)) == 3 + 16 and refused(shop) <= 1
 
 
