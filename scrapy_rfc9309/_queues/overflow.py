@@ -10,7 +10,8 @@ from typing import Any
 from scrapy import Request
 
 from .._base.bounds import Bounds
-from .buckets import BucketQueues, Buckets
+from .bucket_queues import BucketQueues
+from .buckets import Buckets
 from .requeue import past_filters
 
 _BATCH = 100  # requests to move aside before the event loop gets a turn
