@@ -24,11 +24,11 @@ from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filte
 from ...exceptions import OriginPaused
 from .download import Download
 from .media import working_for
+from .signing import STALE_AFTER, Signing
 
 if TYPE_CHECKING:
     from .downloads import Downloads
 
-_STALE_AFTER = 2.0  # seconds after which a middleware's signature or token may have expired
 _SLOW_FETCH = 1.0
 # A middleware that logs in for each request causes a wait at each pass, so passes are few.
 _MOST_PASSES, _MOST_PASSES_UNDER_A_DELAY = 5, 1
@@ -39,6 +39,9 @@ class QueuedDownload(Download):
     refusals = 0
     #: The request is on its way back to the scheduler, or round `download_async` again.
     requeued = False
+    #: It has been signed again, and goes round the middlewares without the scheduler.
+    goes_round = False
+    _signing: Signing | None = None
     _fetch: Wait | None = None  # what it waits for, if that is robots.txt
     _passes = 0
     _held_by = ""
@@ -49,6 +52,9 @@ class QueuedDownload(Download):
 
     def __init__(self, downloads: Downloads, request: Request, bucket: Bucket | None) -> None:
         super().__init__(downloads, request)
+        if downloads.foreign and self._admission.enforcing:
+            self._signing = Signing(request, self._since)
+            self.request = request = self._signing.request
         #: None if the request skipped the scheduler, as media requests do.
         self.bucket = bucket
         self.scheduled = self._counts_as_unsent = bucket is not None
@@ -62,17 +68,22 @@ class QueuedDownload(Download):
             self.not_before, self._held_by = meta.pop(NOT_BEFORE, 0), meta.pop(HELD_BY, "")
             if self._held_by.startswith(MEDIA_OF):  # that bucket sleeps only for the media
                 self._held_by = ""
-            if (self.refusals or self._passes) and downloads.foreign:
-                self._mark_as_retry()
+        if self._signing and (self.refusals or self._passes or self._signing.renewing):
+            self._mark_as_retry()
 
-    def requeue(self, delay: float = 0) -> Request:
+    def requeue(self, delay: float = 0, instead: Request | None = None) -> Request:
         """Return the request as it goes back to the scheduler, or round `download_async` again."""
-        self._unmark()
-        request, now = past_filters(self.request), self._all.now()
+        signing, now = self._signing, self._all.now()
+        self._unmark(instead)
+        request = past_filters(instead or (signing and signing.old) or self.request)
+        if signing:
+            signing.mark(request)
         not_before = max(self.not_before, now + delay)
         passes = self._passes + bool(self._passed_at) if self.unsent else 0
         marks = {REFUSALS: self.refusals, PASSES: passes, HELD_BY: self._held_by}
         marks[NOT_BEFORE] = not_before if not_before > now else 0
+        for key in marks:
+            request.meta.pop(key, None)
         request.meta.update({key: value for key, value in marks.items() if value})
         self.requeued = True
         return request
@@ -103,6 +114,7 @@ class QueuedDownload(Download):
                 if requeued := await self._wait(attempt, wait):
                     return requeued
             elif self._waited and self._must_go_back(attempt):
+                self._passes += bool(self._signed_at() and not self._passed_at)
                 return self.requeue()
             elif concurrency.try_resume(self.request, force=not self.scheduled):
                 break
@@ -187,10 +199,14 @@ class QueuedDownload(Download):
         """Whether a request that has waited in place is to pass the middlewares again."""
         if self._is_stopped():
             return True
-        if not (self._all.foreign and 0 < self._passed_at < self._all.now() - _STALE_AFTER):
+        if not 0 < self._signed_at() < self._all.now() - STALE_AFTER:
             return False
         delayed = attempt.verdict and attempt.verdict.spacing and attempt.verdict.spacing.gap
         return self._passes < (_MOST_PASSES_UNDER_A_DELAY if delayed else _MOST_PASSES)
+
+    def _signed_at(self) -> float:
+        """Return 0 if no middleware can have signed the request yet."""
+        return (self._signing.signed_at or self._passed_at) if self._signing else 0
 
     def _is_stopped(self) -> bool:
         engine = self._all.engine
@@ -198,9 +214,24 @@ class QueuedDownload(Download):
             self._admission.lifecycle.closing or (engine and engine.paused)
         )
 
-    def _passed_middlewares(self) -> None:
-        self._passed_at, self._waited, self._in_queue = self._all.now(), False, False
+    def _passed_middlewares(self) -> Request | None:
+        """Return a request if this one is not to be sent."""
+        signing, now = self._signing, self._all.now()
+        if signing and not signing.note(self.request, now) and signing.old:
+            self.goes_round = True
+            return self.requeue(instead=signing.keep_old())
+        self._passed_at, self._waited, self._in_queue = now, False, False
         self._unmark()
+        return None
+
+    def _swapped(self, other: Request) -> Request:
+        """A middleware has returned `other` in place of the unsent request."""
+        if (signing := self._signing) and signing.note(other, self._all.now()):
+            if signing.renewing:  # in the scheduler, the new signature would grow old too
+                self.goes_round = True
+                return self.requeue(instead=other)
+            signing.mark(other)
+        return other
 
     async def _wait_for_slot(self, key: str) -> None:
         # Buckets that share a slot would otherwise fill CONCURRENT_REQUESTS between them.
@@ -249,10 +280,11 @@ class QueuedDownload(Download):
         self._unmarked = request.dont_filter, retries
         request.dont_filter, request.meta["retry_times"] = True, max(retries, self.refusals, 1)
 
-    def _unmark(self) -> None:
+    def _unmark(self, copy: Request | None = None) -> None:
         """Left on, the marks would use up RETRY_TIMES and exempt redirects from the filters."""
         if self._unmarked:
-            request, (dont_filter, retries), self._unmarked = self.request, self._unmarked, None
+            (dont_filter, retries), self._unmarked = self._unmarked, None
+            request = copy or self.request
             request.dont_filter, request.meta["retry_times"] = dont_filter, retries
             if not retries:
                 del request.meta["retry_times"]

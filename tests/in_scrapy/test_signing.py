@@ -1,0 +1,121 @@
+"""However a middleware signs a request, no wait of ours makes the signature stale."""
+
+import time
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+import scrapy
+
+from scrapy_rfc9309 import OriginPaused
+
+from ..support import Probe, crawl, delay, pages, refusal, served
+
+FIFO = {
+    "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
+    "SCHEDULER_DISK_QUEUE": "scrapy.squeues.PickleFifoDiskQueue",
+}
+
+
+def with_parameter(request, name, value):
+    if "/robots.txt" in request.url:
+        return None
+    return request.replace(url=f"{request.url}{'&' if '?' in request.url else '?'}{name}={value}")
+
+
+class EveryTime:
+    def process_request(self, request):
+        request.headers["X-Signed-At"] = str(time.monotonic())
+
+
+class HeaderOnce:
+    def process_request(self, request):
+        request.headers.setdefault("X-Signed-At", str(time.monotonic()))
+
+
+class UrlOnce:
+    def process_request(self, request):
+        if "at=" not in request.url:
+            return with_parameter(request, "at", time.monotonic())
+        return None
+
+
+class UrlByMeta:
+    def process_request(self, request):
+        if request.meta.get("signed"):
+            return None
+        if signed := with_parameter(request, "at", time.monotonic()):
+            signed.meta["signed"] = True
+        return signed
+
+
+class SameKey:
+    def process_request(self, request):
+        return None if "key=" in request.url else with_parameter(request, "key", "k")
+
+
+def oldest_signature(shop):
+    def made(hit):
+        return hit.headers.get("x-signed-at") or parse_qs(urlsplit(hit.path).query)["at"][0]
+
+    return max(hit.time - float(made(hit)) for hit in shop.pages)
+
+
+@pytest.mark.parametrize("signer", [EveryTime, HeaderOnce, UrlOnce, UrlByMeta])
+def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site, signer):
+    shop = site("", {"*": [refusal(3), "ok"]})
+    slowly = {"DOWNLOAD_DELAY": 0.2, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}
+    outcome = crawl(pages(shop, 5), DOWNLOADER_MIDDLEWARES={signer: 543}, **slowly)
+    assert len(outcome.fetched) == 5 and oldest_signature(shop) < 2.9
+    for response in outcome.responses:
+        assert response.request.url == response.url and not response.request.dont_filter
+        assert not [key for key in response.meta if "rfc9309" in key or key == "retry_times"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"JOBDIR": "job"}, {"RFC9309_LIMITS": [{"rate": "1/s", "per": "query:key"}]}],
+    ids=["memory", "JOBDIR", "a limit for each key"],
+)
+def test_signed_urls_that_queue_for_their_turn_are_signed_again(site, settings):
+    shop = site("" if "RFC9309_LIMITS" in settings else delay(0.8))
+    middlewares = {SameKey: 540, UrlOnce: 543}
+    outcome = crawl(pages(shop, 6), DOWNLOADER_MIDDLEWARES=middlewares, **FIFO, **settings)
+    assert len(outcome.fetched) == len(shop.pages) == 6 and oldest_signature(shop) < 2.9
+    assert all(hit.path.count("=") == 2 for hit in shop.pages) and sum(shop.gaps) > 3.6
+
+
+def test_a_key_that_stays_the_same_is_no_duplicate_the_second_time(site):
+    shop = site("", {"*": [refusal(2.2), "ok"]})
+    crawl(pages(shop, 3), DOWNLOADER_MIDDLEWARES={SameKey: 543})
+    assert sorted(served(shop)) == [f"/page/{number}?key=k" for number in range(3)]
+
+
+def test_a_middleware_that_will_not_sign_again_keeps_its_first_signature(site):
+    class Remembering(UrlOnce):
+        seen = set()
+
+        def process_request(self, request):
+            first = request.url not in self.seen
+            self.seen.add(request.url)
+            return super().process_request(request) if first else None
+
+    shop = site("", {"*": [refusal(2.2), "ok"]})
+    crawl(pages(shop, 1), DOWNLOADER_MIDDLEWARES={Remembering: 543})
+    assert served(shop) == [shop.pages[0].path]
+
+
+def test_signing_again_does_not_reset_the_count_of_refusals(site):
+    shop = site("", {"*": refusal(2.1)})
+    outcome = crawl(pages(shop, 1), DOWNLOADER_MIDDLEWARES={UrlOnce: 543}, RFC9309_MAX_REFUSALS=1)
+    assert outcome.error_types() == [OriginPaused] and len(shop.pages) == 2
+
+
+def test_a_request_that_skips_the_scheduler_is_signed_again(site):
+    class Inline(Probe):
+        async def parse(self, response):
+            request = scrapy.Request(shop.url("/inline"))
+            self.responses.append(await self.crawler.engine.download_async(request))
+
+    shop = site("", {"*": ["ok", refusal(3), "ok"]})
+    outcome = crawl([shop.url("/")], spider=Inline, DOWNLOADER_MIDDLEWARES={UrlOnce: 543})
+    assert [each.status for each in outcome.responses] == [200] and oldest_signature(shop) < 2.9
