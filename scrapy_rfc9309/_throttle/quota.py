@@ -66,6 +66,8 @@ class Balance:
             return
         if self._stated:
             self._learn_units(now, sent_at, self._stated, quota)
+        elif quota.unit_unknown and (refused or self.trust is Trust.CONFIRMED):
+            self.units = 1e3  # the next response shows whether the longer reading was meant
         if self.remaining == 0 and refused and 0 <= sent_at - self.resets_at < _ROUNDING:
             self._margin = _ROUNDING
         if refused:

@@ -22,6 +22,7 @@ _LONGEST_HEADER = 4096
 _MOST_REQUESTS = 10**9
 _CACHE_STATUSES = ("x-cache", "x-cache-status", "cf-cache-status", "x-proxy-cache", "cache-status")
 _IS_HIT = re.compile(r"(?<![a-z])(hit|stale|updating)\b", re.IGNORECASE).search
+_IS_DELTA = re.compile(r"[1-9][0-9]{3,7}").fullmatch  # a second or more, in either unit
 _WINDOW = re.compile(r";\s*w(?:indow)?\s*=\s*(\d+)").search
 
 
@@ -44,6 +45,8 @@ class Quota(NamedTuple):
     limit: int | None = None
     #: The site calls it by a name, so it may have others for other routes.
     named: bool = False
+    #: Nothing in the response says whether the reset counts seconds or milliseconds.
+    unit_unknown: bool = False
 
 
 def read_quotas(headers: Mapping[str, str], now: float, refused: bool = False) -> list[Quota]:
@@ -58,7 +61,8 @@ def read_quotas(headers: Mapping[str, str], now: float, refused: bool = False) -
         if count is not None and reset is not None and most != 0 and not limit.startswith("-"):
             identity = f"named {name}" if named else f"{name} {limit}"
             policy = f"{crc32(identity.encode(errors='replace')):08x}"
-            quotas.append(Quota(policy, count, reset, written, most, named))
+            unknown = "retry-after" not in headers and _may_be_milliseconds(written, headers)
+            quotas.append(Quota(policy, count, reset, written, most, named, unknown))
     return quotas
 
 
@@ -66,6 +70,13 @@ def is_cached(headers: Mapping[str, str]) -> bool:
     """Whether a cache has replayed the headers that another client got. nginx sends no Age."""
     statuses = (headers.get(name, "") for name in _CACHE_STATUSES)
     return bool(number(headers.get("age", "").strip())) or any(map(_IS_HIT, statuses))
+
+
+def _may_be_milliseconds(reset: str, headers: Mapping[str, str]) -> bool:
+    """The draft's headers count seconds, and so does a figure like 3600 or 86400."""
+    if "ratelimit" in headers or "ratelimit-reset" in headers or not _IS_DELTA(reset):
+        return False
+    return int(reset) % 1000 == 0 or int(reset) % 60 != 0
 
 
 def _count(text: str) -> int | None:

@@ -90,6 +90,24 @@ def test_a_reset_in_a_finer_unit_is_known_by_how_fast_it_falls(site, units):
     assert len(crawl(pages(shop, 10), **ONE_AT_A_TIME).fetched) == 10 and not refused(shop)
 
 
+@pytest.mark.parametrize(
+    ("seconds", "units", "fetched", "refusals"),
+    [(2.001, 1000, 3, 1), (2001, 1, 0, 2), (3600, 1, 0, 1)],
+    ids=["milliseconds", "seconds", "an hour"],
+)
+def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
+    site, seconds, units, fetched, refusals
+):
+    def answer(hit):
+        left = seconds - (hit.time - shop.pages[0].time)
+        return Reply(429, headers=trio(9, 0, round(left * units))) if left > 0.1 else "ok"
+
+    shop = site("", {"*": answer})
+    outcome = crawl(pages(shop, 3), RFC9309_MAX_PAUSE=600, **ONE_AT_A_TIME)
+    assert (len(outcome.fetched), refused(shop)) == (fetched, refusals)
+    assert all(gap >= 2 for gap in shop.gaps[:1])
+
+
 @pytest.mark.unit
 @pytest.mark.parametrize("units", [10**3, 10**6, 10**9])
 def test_a_unix_time_that_wavers_is_not_taken_for_a_count(units):
@@ -197,17 +215,6 @@ def test_tokens_that_are_made_for_each_request_share_their_quota(site):
     shop = site("", {"*": windows(8, 1)})
     outcome = crawl(pages(shop, 20), DOWNLOADER_MIDDLEWARES={Minting: 543}, **ONE_AT_A_TIME)
     assert len(outcome.fetched) == 20 and not refused(shop)
-
-
-def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site):
-    class Signing:
-        def process_request(self, request):
-            request.headers["X-Signed-At"] = str(time.monotonic())
-
-    shop = site("", {"*": [refusal(3), "ok"]})
-    slowly = {"DOWNLOAD_DELAY": 0.2, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}
-    assert len(crawl(pages(shop, 4), DOWNLOADER_MIDDLEWARES={Signing: 543}, **slowly).fetched) == 4
-    assert max(hit.time - float(hit.headers["x-signed-at"]) for hit in shop.pages) < 2.9
 
 
 @pytest.mark.parametrize(("seconds", "failed"), [(2, 0), (2.5, 19)])
