@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from math import inf
 from typing import Any, Protocol
 
-from scrapy.utils.asyncio import call_later
+from scrapy.utils.asyncio import call_later, is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
@@ -61,13 +61,15 @@ class Clock:
         def wake_soon() -> None:
             call_later(0, wake)  # or the sleeper would run inside whoever set the event
 
+        # Under asyncio the sleeper awaits a future, which resumes it in a later turn anyway.
+        listener = wake if is_asyncio_available() else wake_soon
         for event in events:
-            event.listeners[wake_soon] = None
+            event.listeners[listener] = None
         timer = self.call_at(until, wake) if until < inf else None
         try:
             await maybe_deferred_to_future(woken)
         finally:
             for event in events:
-                del event.listeners[wake_soon]
+                del event.listeners[listener]
             if timer:
                 timer.cancel()

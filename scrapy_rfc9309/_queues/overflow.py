@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 from scrapy import Request
@@ -15,6 +16,7 @@ from .buckets import Buckets
 from .requeue import past_filters
 
 _BATCH = 100  # requests to move aside before the event loop gets a turn
+_PENDING = attrgetter("pending")
 Take = Callable[[], Request | None]
 
 
@@ -84,7 +86,7 @@ class OverflowQueues:
                 self._scheduler.enqueue_request(past_filters(request))
 
     def _queued(self) -> int:
-        return sum([each.pending for each in self._buckets.ready_queues])
+        return sum(map(_PENDING, self._buckets.ready_queues))
 
     def _is_persistent(self) -> bool:
         return getattr(self._scheduler, "dqs", None) is not None

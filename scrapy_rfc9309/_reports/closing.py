@@ -51,7 +51,8 @@ class Closing:
             self._has_ended(event.request)
 
     def on_fetched(self, event: Fetched) -> None:
-        for url in (event.origin, *event.redirects):
+        self._fetching.pop(event.origin, None)
+        for url in event.redirects:
             with suppress(ValueError):
                 self._fetching.pop(origin_of(url), None)
 

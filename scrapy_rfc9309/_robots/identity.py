@@ -67,9 +67,10 @@ class Identity:
         if agent is not None:
             return agent
         header = self.user_agent(request)
-        if len(self._exact_headers) < _MOST_EXACT_HEADERS:
-            self._exact_headers.update((self.user_agent(), header))
-        return agent_in(header, exact=header in self._exact_headers)
+        exact = self._exact_headers
+        if header not in exact and len(exact) < _MOST_EXACT_HEADERS:
+            exact.update((self.user_agent(), header))
+        return agent_in(header, exact=header in exact)
 
     def check_user_agent(self, agent: Agent, request: Request) -> None:
         """Warn if a request that is about to leave does not show the agent that it obeys."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Protocol
 
 from .._throttle.pace import Spacing
@@ -16,6 +17,8 @@ from .rules.parser import ROBOTS_PATH, Decision, Rules, gap_of, group_of
 from .status import Meaning, meaning_of
 
 ROBOTS_TXT_ITSELF = Decision(allowed=True, reason="robots.txt itself is always allowed")
+
+_shared_spacing = lru_cache(Spacing)  # one object less for each origin
 
 
 class ForeignParser(Protocol):
@@ -86,7 +89,7 @@ def spacing_for(
     ours = max([replaced[-1] if replaced else gap, *floors[-1:]])
     if ours != gap and any(each.agent for each in overrides):
         group = agent[0]
-    return Spacing(ours, group.lower())
+    return _shared_spacing(ours, group.lower())
 
 
 def _blanket_verdict(robots: RobotsState, overrides: list[Override]) -> Decision | None:

@@ -61,4 +61,4 @@ async def outage_age(store: StoreClient, key: str) -> float:
 
 def end_outage(store: StoreClient, key: str) -> None:
     """Call this for every answer, since an earlier crawl may have stored an outage."""
-    store.write([Command(Verb.RELEASE, f"failing:{key}", _MARK)])
+    store.write_soon([Command(Verb.RELEASE, f"failing:{key}", _MARK)])

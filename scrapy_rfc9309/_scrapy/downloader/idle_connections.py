@@ -20,12 +20,14 @@ def bound_idle_connections(downloader: Downloader) -> None:
         return
     import resource
 
-    pools = internals.connection_pools(downloader)
+    pools, most = internals.connection_pools(downloader), 0
 
     def put(keep: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2  # negative if unlimited
-        if 0 < most <= sum(map(internals.idle_connections, pools)):
-            internals.close_longest_idle(max(pools, key=internals.idle_connections))
+        nonlocal most
+        if (idle := internals.idle_connections(*pools)) >= most:  # a spider may raise the limit
+            most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2  # negative if unlimited
+            if 0 < most <= idle:
+                internals.close_longest_idle(max(pools, key=internals.idle_connections))
         keep(*args, **kwargs)
 
     for pool in pools:

@@ -146,8 +146,11 @@ class Media:
             page.source, page.earlier = result, request.meta.pop(YIELDED, page.earlier)
             if self._buckets.persistent:
                 page.arguments = {"meta": dict(request.meta), "cb_kwargs": dict(request.cb_kwargs)}
-        with _working_for(page):
+        token = working_for.set(page)
+        try:
             return scrape(result, request, *args, **kwargs).addBoth(self._scraped, page, id(result))
+        finally:
+            working_for.reset(token)
 
     def _scraped(self, outcome: Any, page: Page, key: int) -> Any:
         self._pages.pop(key, None)

@@ -221,7 +221,8 @@ class QueuedDownload(Download):
             self.goes_round = True
             return self.requeue(instead=signing.keep_old())
         self._passed_at, self._waited, self._in_queue = now, False, False
-        self._unmark()
+        if signing:
+            self._unmark()
         return None
 
     def _swapped(self, other: Request) -> Request:
@@ -257,9 +258,11 @@ class QueuedDownload(Download):
         if self.bucket and self._counts_as_unsent:
             group, self._counts_as_unsent = self.bucket.group, False
             group.unsent -= 1
-            self._expect_waits(attempt, not attempt.is_free())
-            group.rate = attempt.rate() if group.one_at_a_time else 0
-            self._all.buckets.changed(self.bucket)
+            limited = not attempt.is_free()
+            if limited or group.one_at_a_time or group.forecast:
+                self._expect_waits(attempt, limited)
+                self._all.buckets.changed(self.bucket)
+            group.rate = attempt.rate() if limited else 0
 
     def _expect_waits(self, attempt: Attempt, expected: bool = True) -> None:
         if self.bucket:
