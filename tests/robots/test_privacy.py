@@ -136,6 +136,7 @@ def test_a_proxy_that_the_projects_own_meta_turns_on_carries_robots_txt(site, va
     [
         ({"method": "POST"}, {}, 3),
         ({}, {"RETRY_ENABLED": False}, 1),
+        ({}, {"RETRY_TIMES": 0}, 1),
         ({}, {"RETRY_HTTP_CODES": [500]}, 1),
         ({"meta": {"max_retry_times": 0}}, {}, 1),
     ],
