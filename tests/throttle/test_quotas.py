@@ -92,8 +92,8 @@ def test_a_reset_in_a_finer_unit_is_known_by_how_fast_it_falls(site, units):
 
 @pytest.mark.parametrize(
     ("seconds", "units", "fetched", "refusals"),
-    [(2.001, 1000, 3, 1), (2001, 1, 0, 2), (3600, 1, 0, 1)],
-    ids=["milliseconds", "seconds", "an hour"],
+    [(4.001, 1000, 3, 1), (4001, 1, 0, 2), (3500, 1, 0, 1), (86400, 1, 0, 1)],
+    ids=["milliseconds", "seconds", "under an hour", "a day"],
 )
 def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     site, seconds, units, fetched, refusals
@@ -105,7 +105,7 @@ def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     shop = site("", {"*": answer})
     outcome = crawl(pages(shop, 3), RFC9309_MAX_PAUSE=600, **ONE_AT_A_TIME)
     assert (len(outcome.fetched), refused(shop)) == (fetched, refusals)
-    assert all(gap >= 2 for gap in shop.gaps[:1])
+    assert all(gap >= 4 for gap in shop.gaps[:1])
 
 
 @pytest.mark.unit
