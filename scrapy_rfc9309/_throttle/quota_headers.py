@@ -22,7 +22,7 @@ _LONGEST_HEADER = 4096
 _MOST_REQUESTS = 10**9
 _CACHE_STATUSES = ("x-cache", "x-cache-status", "cf-cache-status", "x-proxy-cache", "cache-status")
 _IS_HIT = re.compile(r"(?<![a-z])(hit|stale|updating)\b", re.IGNORECASE).search
-_IS_DELTA = re.compile(r"[0-9]{1,7}").fullmatch
+_IS_DELTA = re.compile(r"[1-9][0-9]{3,6}").fullmatch  # a second or more, in either unit
 _WINDOW = re.compile(r";\s*w(?:indow)?\s*=\s*(\d+)").search
 
 
@@ -73,10 +73,10 @@ def is_cached(headers: Mapping[str, str]) -> bool:
 
 
 def _may_be_milliseconds(reset: str, headers: Mapping[str, str]) -> bool:
-    """Seconds are certain in the draft's headers, and likely up to an hour and in whole minutes."""
+    """The draft's headers count seconds, and so does a figure like 3600 or 86400."""
     if "ratelimit" in headers or "ratelimit-reset" in headers or not _IS_DELTA(reset):
         return False
-    return int(reset) > 3601 and (int(reset) % 1000 == 0 or int(reset) % 60 != 0)
+    return int(reset) % 1000 == 0 or int(reset) % 60 != 0
 
 
 def _count(text: str) -> int | None:

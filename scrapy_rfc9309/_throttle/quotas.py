@@ -138,7 +138,8 @@ class Quotas:
         if credential in self._accounts:
             self._countdown = -inf
         elif self._countdown < _COUNTDOWN_TO_MERGE:
-            self._countdown = self._countdown + 1 if remaining < self._last_remaining else 0
+            fell = remaining < self._last_remaining or (self._countdown and not remaining)
+            self._countdown = self._countdown + 1 if fell else 0
         self._last_remaining = remaining
 
     def _account(self, credential: str) -> _Account:

@@ -140,7 +140,7 @@ def test_a_job_keeps_its_requests_until_it_is_resumed(site, robots):
 
 
 def quota_used():
-    return Reply(429, headers={"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "3000"})
+    return Reply(429, headers={"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "2700"})
 
 
 @pytest.mark.parametrize(

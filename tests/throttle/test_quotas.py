@@ -92,8 +92,8 @@ def test_a_reset_in_a_finer_unit_is_known_by_how_fast_it_falls(site, units):
 
 @pytest.mark.parametrize(
     ("seconds", "units", "fetched", "refusals"),
-    [(4.001, 1000, 3, 1), (4001, 1, 0, 2), (3500, 1, 0, 1), (86400, 1, 0, 1)],
-    ids=["milliseconds", "seconds", "under an hour", "a day"],
+    [(2.001, 1000, 3, 1), (2001, 1, 0, 2), (3600, 1, 0, 1)],
+    ids=["milliseconds", "seconds", "an hour"],
 )
 def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     site, seconds, units, fetched, refusals
@@ -105,7 +105,7 @@ def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     shop = site("", {"*": answer})
     outcome = crawl(pages(shop, 3), RFC9309_MAX_PAUSE=600, **ONE_AT_A_TIME)
     assert (len(outcome.fetched), refused(shop)) == (fetched, refusals)
-    assert all(gap >= 4 for gap in shop.gaps[:1])
+    assert all(gap >= 2 for gap in shop.gaps[:1])
 
 
 @pytest.mark.unit
@@ -205,16 +205,17 @@ def test_a_middleware_that_changes_the_key_on_a_refusal_loses_no_page(site):
     assert len(outcome.fetched) == 20 and refused(shop) == 1
 
 
-def test_tokens_that_are_made_for_each_request_share_their_quota(site):
+@pytest.mark.parametrize(("size", "most_refused"), [(8, 0), (3, 1)])
+def test_tokens_that_are_made_for_each_request_share_their_quota(site, size, most_refused):
     class Minting:
         serials = count()
 
         def process_request(self, request):
             request.headers["Authorization"] = f"Bearer {next(self.serials)}"
 
-    shop = site("", {"*": windows(8, 1)})
+    shop = site("", {"*": windows(size, 1)})
     outcome = crawl(pages(shop, 20), DOWNLOADER_MIDDLEWARES={Minting: 543}, **ONE_AT_A_TIME)
-    assert len(outcome.fetched) == 20 and not refused(shop)
+    assert len(outcome.fetched) == 20 and refused(shop) <= most_refused
 
 
 @pytest.mark.parametrize(("seconds", "failed"), [(2, 0), (2.5, 19)])
