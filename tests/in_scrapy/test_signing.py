@@ -1,15 +1,18 @@
 """However a middleware signs a request, no wait of ours makes the signature stale."""
 
+import asyncio
+import re
 import time
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import scrapy
 
 from scrapy_rfc9309 import OriginPaused
+from scrapy_rfc9309.testing import Reply
 
 from ..support import Probe, crawl, delay, pages, refusal, served
 
+in_url = re.compile(r"at=([\d.]+)").search
 FIFO = {
     "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue",
     "SCHEDULER_DISK_QUEUE": "scrapy.squeues.PickleFifoDiskQueue",
@@ -29,7 +32,7 @@ class EveryTime:
 
 class HeaderOnce:
     def process_request(self, request):
-        request.headers.setdefault("X-Signed-At", str(time.monotonic()))
+        request.headers.setdefault("X-Bogus", str(time.monotonic()))
 
 
 class UrlOnce:
@@ -48,6 +51,13 @@ class UrlByMeta:
         return signed
 
 
+class InPath:
+    def process_request(self, request):
+        if "/page/" not in request.url or "/at=" in request.url:
+            return None
+        return request.replace(url=request.url.replace("/page/", f"/at={time.monotonic()}/page/"))
+
+
 class SameKey:
     def process_request(self, request):
         return None if "key=" in request.url else with_parameter(request, "key", "k")
@@ -55,12 +65,12 @@ class SameKey:
 
 def oldest_signature(shop):
     def made(hit):
-        return hit.headers.get("x-signed-at") or parse_qs(urlsplit(hit.path).query)["at"][0]
+        return hit.headers.get("x-signed-at") or hit.headers.get("x-bogus") or in_url(hit.path)[1]
 
     return max(hit.time - float(made(hit)) for hit in shop.pages)
 
 
-@pytest.mark.parametrize("signer", [EveryTime, HeaderOnce, UrlOnce, UrlByMeta])
+@pytest.mark.parametrize("signer", [EveryTime, HeaderOnce, UrlOnce, UrlByMeta, InPath])
 def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site, signer):
     shop = site("", {"*": [refusal(3), "ok"]})
     slowly = {"DOWNLOAD_DELAY": 0.2, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}
@@ -119,3 +129,42 @@ def test_a_request_that_skips_the_scheduler_is_signed_again(site):
     shop = site("", {"*": ["ok", refusal(3), "ok"]})
     outcome = crawl([shop.url("/")], spider=Inline, DOWNLOADER_MIDDLEWARES={UrlOnce: 543})
     assert [each.status for each in outcome.responses] == [200] and oldest_signature(shop) < 2.9
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_middleware_gets_back_what_it_leased_to_a_request_that_then_waits(site, guarded):
+    pool = asyncio.Queue()
+
+    class Leasing:
+        async def process_request(self, request):
+            if not (guarded and "lease" in request.meta):
+                request.meta["lease"] = await pool.get()
+                request.headers["X-Api-Key"] = "k"
+
+        def process_response(self, request, response):
+            self.process_exception(request, None)
+            return response
+
+        def process_exception(self, request, exception):
+            if "lease" in request.meta:
+                pool.put_nowait(request.meta.pop("lease"))
+
+    for lease in range(3):
+        pool.put_nowait(lease)
+    shop, limits = site(), [{"rate": "2/second", "per": "header:X-Api-Key"}]
+    outcome = crawl(pages(shop, 7), DOWNLOADER_MIDDLEWARES={Leasing: 555}, RFC9309_LIMITS=limits)
+    assert len(outcome.fetched) == 7 and pool.qsize() == 3
+
+
+def test_a_retry_with_a_new_token_takes_the_next_turn(site):
+    class AfterA401:
+        def process_response(self, request, response):
+            if response.status != 401:
+                return response
+            return request.replace(headers={"Authorization": "new"}, dont_filter=True)
+
+    shop = site(
+        delay(0.2), {"*": lambda hit: Reply(200 if "authorization" in hit.headers else 401)}
+    )
+    crawl(pages(shop, 4), DOWNLOADER_MIDDLEWARES={AfterA401: 543})
+    assert [hit.status for hit in shop.pages] == [401, 200] * 4

@@ -53,7 +53,7 @@ class QueuedDownload(Download):
     def __init__(self, downloads: Downloads, request: Request, bucket: Bucket | None) -> None:
         super().__init__(downloads, request)
         if downloads.foreign and self._admission.enforcing:
-            self._signing = Signing(request, self._since)
+            self._signing = Signing(request, self._since, downloads.default_headers)
             self.request = request = self._signing.request
         #: None if the request skipped the scheduler, as media requests do.
         self.bucket = bucket

@@ -11,14 +11,16 @@ import re
 from collections.abc import Callable, Mapping, MutableMapping
 from operator import eq, is_
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from scrapy import Request
+from scrapy.http import Headers
 
 from ..._queues.requeue import SIGNATURE
 
 #: Seconds after which a middleware's signature or token may have expired.
 STALE_AFTER = 2.0
-_SIGNS = re.compile(rb"(?!proxy).*(auth|token|sign|hmac|nonce|timestamp)", re.IGNORECASE).match
+_SIGNS_NOTHING = re.compile(rb"Accept|Cookie|If-|Proxy-|Referer|User-Agent").match
 _NOT_THEIRS = ("_rfc9309", "retry_times", "robots_delay")
 
 
@@ -40,7 +42,8 @@ class Signing:
     #: The request with its old signature, until the middlewares have made a new one.
     old: Request | None = None
 
-    def __init__(self, request: Request, now: float) -> None:
+    def __init__(self, request: Request, now: float, default_headers: Headers) -> None:
+        self._defaults = default_headers
         stored = request.meta.pop(SIGNATURE, None)
         signature = _Signature(*stored) if stored and stored[0] == request.url else None
         self.renewing = bool(signature and signature.renewed)
@@ -63,8 +66,9 @@ class Signing:
         """Take in what the middlewares have made of the request. Return whether they signed it."""
         url, body, headers, meta = self._before
         headers = _replaced(headers, dict(after.headers.items()), eq)
-        changed = (after.url, after.body) != (url, body) or any(map(_SIGNS, headers))
-        if not changed or after.url.partition("?")[0] != url.partition("?")[0]:
+        signs = (name for name in headers if not (_SIGNS_NOTHING(name) or name in self._defaults))
+        changed = (after.url, after.body) != (url, body) or any(signs)
+        if not (changed and _is_same_page(url, after.url)):
             return False
         meta = _replaced(meta, after.meta, is_)
         meta = {key: value for key, value in meta.items() if not str(key).startswith(_NOT_THEIRS)}
@@ -84,6 +88,15 @@ class Signing:
     def mark(self, queued: Request) -> None:
         if self._signature:
             queued.meta[SIGNATURE] = list(self._signature)
+
+
+def _is_same_page(plain: str, signed: str) -> bool:
+    """A signature may stand in the query or the path. Any other swap may be for a login."""
+    if plain == signed:
+        return True
+    one, other = urlsplit(plain), urlsplit(signed)
+    in_path = len(one.path) > 1 and one.path in other.path
+    return one[:2] == other[:2] and (one.path == other.path or in_path)
 
 
 def _replaced(
