@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .blocks import BLOCK_STATUSES
 from .quota_headers import Quota, is_cached, read_quotas
-from .retry_after import retry_after
+from .retry_after import number, retry_after
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # Cloudflare answers 520 to 527 and 530 for a site that fails behind it.
@@ -74,7 +74,7 @@ def read_answer(
         refusal = status == 429
     # The draft lets Retry-After win.
     if asked and used and (not reset or abs(asked - reset) > _ROUNDING):
-        quotas = [q if q.remaining else q._replace(reset=asked, written="") for q in quotas]
+        quotas = [each if each.remaining else _reset_at(each, asked) for each in quotas]
         reset = asked
     if refusal:
         detail = " with Retry-After" if asked else " with its quota used" if used else ""
@@ -83,3 +83,9 @@ def read_answer(
     block = challenge or (status in BLOCK_STATUSES and not failure)
     wait = asked if status in REDIRECTS and not routine else 0
     return Answer(status, False, wait, quotas, failure=failure, block=block, cached=cached)
+
+
+def _reset_at(quota: Quota, asked: float) -> Quota:
+    figure = number(quota.written) or 0
+    in_milliseconds = figure > 10 * asked and abs(figure / 1000 - asked) <= _ROUNDING
+    return quota._replace(reset=asked, written="", in_milliseconds=in_milliseconds)

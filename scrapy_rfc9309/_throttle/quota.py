@@ -64,7 +64,9 @@ class Balance:
         refused = refused and not quota.remaining
         if known and known.remaining < quota.remaining and sent_at < self._read_at:
             return
-        if self._stated:
+        if quota.in_milliseconds:
+            self.units = 1e3
+        elif self._stated:
             self._learn_units(now, sent_at, self._stated, quota)
         elif quota.unit_unknown and (refused or self.trust is Trust.CONFIRMED):
             self.units = 1e3  # the next response shows whether the longer reading was meant

@@ -47,6 +47,8 @@ class Quota(NamedTuple):
     named: bool = False
     #: Nothing in the response says whether the reset counts seconds or milliseconds.
     unit_unknown: bool = False
+    #: The response's Retry-After shows that it counts milliseconds.
+    in_milliseconds: bool = False
 
 
 def read_quotas(headers: Mapping[str, str], now: float, refused: bool = False) -> list[Quota]:

@@ -108,6 +108,13 @@ def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     assert all(gap >= 2 for gap in shop.gaps[:1])
 
 
+def test_a_retry_after_shows_that_the_reset_beside_it_counts_milliseconds(site):
+    first = Reply(429, headers=trio(2, 0, 950) | {"Retry-After": "1"})
+    shop = site("", {"*": [first, Reply(headers=trio(2, 0, 990)), Reply(headers=trio(2, 1, 990))]})
+    outcome = crawl(pages(shop, 2), RFC9309_MAX_PAUSE=60, **ONE_AT_A_TIME)
+    assert len(outcome.fetched) == 2 and min(shop.gaps) >= 0.99
+
+
 @pytest.mark.unit
 @pytest.mark.parametrize("units", [10**3, 10**6, 10**9])
 def test_a_unix_time_that_wavers_is_not_taken_for_a_count(units):
