@@ -15,7 +15,18 @@ from scrapy_rfc9309.exceptions import RobotsDisallowed, UsageReserved
 from scrapy_rfc9309.testing import Reply
 
 from ..browsing import render
-from ..support import PRIVATE, Probe, assert_quiet, crawl, pages, redirect, refusal, scrapy_command
+from ..support import (
+    PRIVATE,
+    Probe,
+    assert_quiet,
+    crawl,
+    finish,
+    pages,
+    redirect,
+    refusal,
+    scrapy_command,
+    start,
+)
 
 TDMREP = "/.well-known/tdmrep.json"
 TRAINING = {"RFC9309_PURPOSE": ["ai-train"]}
@@ -351,3 +362,10 @@ def test_what_aiohttp_sends_is_not_reserved(site):
     handlers = {"http": "scrapy.core.downloader.handlers._aiohttp.AiohttpDownloadHandler"}
     outcome = crawl([shop.url("/Special%3ASearch")], DOWNLOAD_HANDLERS=handlers, **TRAINING)
     assert outcome.error_types() == [UsageReserved] and shop.paths <= {TDMREP}
+
+
+def test_a_stop_ends_a_fetch_of_tdmrep_json_that_waits_for_the_download_delay(site):
+    shop = site()
+    settings = {"RFC9309_PURPOSE": ["ai-train"], "DOWNLOAD_DELAY": 20, "CLOSESPIDER_TIMEOUT": 1}
+    outcome = finish(*start([shop.url()], **settings), timeout=8)
+    assert outcome.stats["finish_reason"] == "closespider_timeout" and not shop.pages

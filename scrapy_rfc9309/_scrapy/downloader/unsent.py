@@ -24,10 +24,8 @@ async def tell_not_sent(downloader: Downloader, request: Request) -> None:
     error = IgnoreRequest("the request has to wait, and will pass the middlewares again")
     for middleware in reversed(downloader.middleware.middlewares):
         if is_foreign(middleware) and all(hasattr(middleware, hook) for hook in _HOOKS):
-            method, arguments = (
-                middleware.process_exception,
-                {"request": request, "exception": error},
-            )
+            method = middleware.process_exception
+            arguments: dict[str, object] = {"request": request, "exception": error}
             if argument_is_required(method, "spider"):
                 arguments["spider"] = downloader.crawler.spider
             with suppress(Exception):  # the request goes again, whatever a middleware makes of it
