@@ -78,38 +78,32 @@ class Ticket:
         return self.order < other.order
 
 
-class WaitQueues:
+class WaitQueues(dict[Hashable, list[Ticket]]):
     """A queue of waiters for each key, by priority. Only the first of each is ever woken."""
-
-    def __init__(self) -> None:
-        self._queues: dict[Hashable, list[Ticket]] = {}
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._queues
 
     def join(self, key: Hashable, order: tuple[int, int]) -> Ticket:
         """A lower `order` goes first."""
         ticket = Ticket(key, order)
-        heappush(self._queues.setdefault(key, []), ticket)
+        heappush(self.setdefault(key, []), ticket)
         return ticket
 
     def has_earlier(self, key: Hashable, order: tuple[int, int]) -> bool:
-        return key in self._queues and self._queues[key][0].order < order
+        return key in self and self[key][0].order < order
 
     def is_first(self, ticket: Ticket) -> bool:
         """Also clears the ticket's event, which is set when it is worth asking again."""
         ticket.event.is_set = False
-        return self._queues[ticket.key][0] is ticket
+        return self[ticket.key][0] is ticket
 
     def leave(self, ticket: Ticket) -> None:
-        ticket.left, queue = True, self._queues[ticket.key]
+        ticket.left, queue = True, self[ticket.key]
         while queue and queue[0].left:
             heappop(queue)
         if queue:
             queue[0].event.set()
         else:
-            del self._queues[ticket.key]
+            del self[ticket.key]
 
     def wake(self, key: Hashable) -> None:
-        if queue := self._queues.get(key):
+        if queue := self.get(key):
             queue[0].event.set()

@@ -9,7 +9,7 @@ from math import inf
 from .._base.clock import Clock
 from .._base.origins import origin_of
 from .._base.requests import Kind, OutgoingRequest
-from .events import Backlog, Decided, Events, Fetched, GaveUp, LeftWaiting, Sent
+from .events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
 from .pauses import Pauses
 
 #: The crawl has all that it came for, and a pause at that moment has cost it nothing.
@@ -59,8 +59,8 @@ class Closing:
     def on_gave_up(self, event: GaveUp) -> None:
         self._has_ended(event.request)
 
-    def on_decided(self, event: Decided) -> None:
-        if event.error and not event.withheld:
+    def on_stopped(self, event: Stopped) -> None:
+        if not event.withheld:
             self._has_ended(event.request)
 
     def _has_ended(self, request: OutgoingRequest) -> None:

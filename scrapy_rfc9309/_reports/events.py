@@ -61,6 +61,15 @@ class Decided(NamedTuple):
     withheld: bool = False
 
 
+class Stopped(NamedTuple):
+    """Follows a `Decided` that has an error, for the listeners that need no other."""
+
+    request: OutgoingRequest
+    verdict: str
+    error: Exception
+    withheld: bool
+
+
 class Sent(NamedTuple):
     request: OutgoingRequest
     at: float
@@ -184,6 +193,9 @@ class LeftWaiting(NamedTuple):
 
 class Events:
     """Calls a listener's method `on_sent` for each `Sent`, `on_gave_up` for a `GaveUp`, etc."""
+
+    #: Whether a listener needs an `Answered` that is neither a block nor a refusal.
+    every_answer = False
 
     def __init__(self) -> None:
         self._methods: defaultdict[str, list[Callable[[Any], None]]] = defaultdict(list)

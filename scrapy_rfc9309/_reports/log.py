@@ -16,7 +16,6 @@ from .._robots.status import RobotsFile
 from .._robots.usage import TDMREP_PATH, TdmRep
 from .events import (
     Backlog,
-    Decided,
     Delivered,
     Fetched,
     GaveUp,
@@ -25,6 +24,7 @@ from .events import (
     PolicyRead,
     Recovered,
     StillWaiting,
+    Stopped,
 )
 from .phrases import counted, per_second, span
 
@@ -83,14 +83,13 @@ class LogLines:
         if event.trap:
             self._once(origin, "trap", logging.WARNING, event.trap)
 
-    def on_decided(self, event: Decided) -> None:
-        if event.error:
-            self._not_sent(event.error)
-            if event.verdict != "unreachable":
-                line = f"{event.error}; further ones are logged at DEBUG level"
-                self._once(event.request.origin, event.verdict, logging.INFO, line)
-            elif self._logged[event.request.origin].topics.isdisjoint(_COURSES):  # not an outage
-                self._once(event.request.origin, event.verdict, logging.WARNING, str(event.error))
+    def on_stopped(self, event: Stopped) -> None:
+        self._not_sent(event.error)
+        if event.verdict != "unreachable":
+            line = f"{event.error}; further ones are logged at DEBUG level"
+            self._once(event.request.origin, event.verdict, logging.INFO, line)
+        elif self._logged[event.request.origin].topics.isdisjoint(_COURSES):  # not an outage
+            self._once(event.request.origin, event.verdict, logging.WARNING, str(event.error))
 
     def on_gave_up(self, event: GaveUp) -> None:
         self._not_sent(event.error)

@@ -10,7 +10,6 @@ from pathlib import Path
 from .._base.requests import Kind, OutgoingRequest
 from .events import (
     Answered,
-    Decided,
     Delivered,
     GaveUp,
     LeftQueued,
@@ -18,6 +17,7 @@ from .events import (
     Outage,
     Paused,
     Sent,
+    Stopped,
 )
 
 #: The finish reason for each way of getting no page. Of equals, the first is given.
@@ -55,9 +55,8 @@ class Outcome:
         with suppress(OSError, ValueError):
             self.earlier_pages = max(int(self._mark.read_text()), 0) if self._mark else 0
 
-    def on_decided(self, event: Decided) -> None:
-        if event.error:
-            self._fail(event.request, event.verdict)
+    def on_stopped(self, event: Stopped) -> None:
+        self._fail(event.request, event.verdict)
 
     def on_gave_up(self, event: GaveUp) -> None:
         self._fail(event.request, "given up")

@@ -60,6 +60,7 @@ class Reports:
         path = audit_path(template, spider, self._clock.now())
         self.audit = AuditRecords(path, self._clock, self._describe_run, self._fingerprint, failed)
         self._events.add(self.audit)
+        self._events.every_answer = True
 
     def request_failed(self, error: BaseException, handled: bool) -> None:
         """A scheduled request has ended in `error`, and its errback, if any, has run."""

@@ -49,7 +49,7 @@ class Identity:
 
     def user_agent(self, request: Request | None = None) -> str:
         """Return the header that Scrapy's own middlewares would send."""
-        own = request.headers.get(b"User-Agent") if request and request.headers else None
+        own = headers.get(b"User-Agent") if request and (headers := request.headers) else None
         if header := own or self._default_header:
             return header.decode("latin-1")
         return getattr(self._crawler.spider, "user_agent", self._setting) or ""

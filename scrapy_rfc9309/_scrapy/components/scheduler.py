@@ -57,7 +57,8 @@ class _Waiting(_Base):
 
     def next_request(self, *args: Any, **kwargs: Any) -> Request | None:
         # The engine's turn runs in a copy of the context of whichever page asked for the turn.
-        working_for.set(None)
+        if working_for.get():
+            working_for.set(None)
         overflow = self._rfc9309.overflow
         take = partial(super().next_request, *args, **kwargs)
         if overflow is None or self._rfc9309_asking:  # one that skips requests calls itself

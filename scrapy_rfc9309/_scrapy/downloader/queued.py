@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .downloads import Downloads
 
 _SLOW_FETCH = 1.0
+_MARKS = frozenset({"robots_delay", REFUSALS, PASSES, NOT_BEFORE, HELD_BY})
 # A middleware that logs in for each request causes a wait at each pass, so passes are few.
 _MOST_PASSES, _MOST_PASSES_UNDER_A_DELAY = 5, 1
 
@@ -61,7 +62,7 @@ class QueuedDownload(Download):
         self._owner = None if self.scheduled else working_for.get()
         # A request that leaves a postponed group came from a memory queue, so it cannot be kept.
         self._can_be_kept = not (bucket and bucket.group.sleep and bucket.group.sleep.postponed)
-        if meta := request.meta:
+        if not _MARKS.isdisjoint(meta := request.meta):
             if "robots_delay" in meta:
                 start_delay(request, self._since)
             self.refusals, self._passes = meta.pop(REFUSALS, 0), meta.pop(PASSES, 0)

@@ -8,7 +8,6 @@ Where one of their private names is missing, the repeat is left to the library.
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -54,7 +53,8 @@ class Repeats:
         if (scheme := request.url.partition(":")[0]) not in self._settled:
             self._watch(scheme)
         sending = _Sending(request.meta.pop(_IS_REPEAT, False))
-        token = _sending.set(sending)
+        outer = _sending.get()  # no token, as older Twisted resumes a coroutine in a new context
+        _sending.set(sending)
         try:
             return await handler(request)
         except Exception:
@@ -63,8 +63,7 @@ class Repeats:
             request.meta[_IS_REPEAT] = True
             raise TurnedBack from None  # a plugin's handler may have wrapped ours
         finally:
-            with suppress(ValueError):  # older Twisted resumes a coroutine in a new context
-                _sending.reset(token)
+            _sending.set(outer)
 
     def _watch(self, scheme: str) -> None:
         load = getattr(self._downloader.handlers, "_get_handler", None)
