@@ -120,6 +120,17 @@ def test_signing_again_does_not_reset_the_count_of_refusals(site):
     assert outcome.error_types() == [OriginPaused] and len(shop.pages) == 2
 
 
+def test_an_errback_gets_a_signed_url_with_the_meta_that_says_so(site):
+    class Keeping(Probe):
+        def failed(self, failure):
+            self.responses.append(failure.request)
+
+    shop = site("", {"*": refusal(2.1)})
+    settings = {"DOWNLOADER_MIDDLEWARES": {UrlByMeta: 543}, "RFC9309_MAX_REFUSALS": 1}
+    (request,) = crawl(pages(shop, 1), spider=Keeping, **settings).responses
+    assert in_url(request.url) and request.meta["signed"]
+
+
 def test_a_request_that_skips_the_scheduler_is_signed_again(site):
     class Inline(Probe):
         async def parse(self, response):

@@ -49,10 +49,10 @@ class Signing:
         self.renewing = bool(signature and signature.renewed)
         if signature and now > signature.signed_at + STALE_AFTER:
             self.old, self.renewing = request.copy(), True
-            _put_back(request.headers, signature.headers)
-            _put_back(request.meta, signature.meta)
             if (request.url, request.body) != (signature.url, signature.body):
                 request = request.replace(url=signature.url, body=signature.body)
+            _put_back(request.headers, signature.headers)
+            _put_back(request.meta, signature.meta)
         #: The request to download.
         self.request, self._signature = request, signature
         self._before = request.url, request.body, dict(request.headers.items()), dict(request.meta)
