@@ -68,6 +68,7 @@ class OwnLimits:
         paths = [(path.encode(), False, 0) for entry in entries for path in entry.paths]
         self._paths = Patterns(paths)
         self._at_origin = lru_cache(maxsize=4096)(self._find_at_origin)
+        self._at = lru_cache(maxsize=1024)(self._find)  # a request is looked up at each check
         self._counters = Table(_Limits, lambda each: 1, _IDLE_COUNTERS)
 
     def limits_of(self, request: OutgoingRequest) -> Iterator[Limit]:
@@ -78,9 +79,12 @@ class OwnLimits:
 
     def matches(self, request: OutgoingRequest) -> list[Match]:
         """A request to a scraping API is selected by the page's URL, and by the API's too."""
-        found = dict.fromkeys(self._select(request, request.site_url), request.origin)
+        entries = self._at(request.agent, request.origin, request.site_url)
+        if not entries and request.url == request.site_url:
+            return []
+        found = dict.fromkeys(entries, request.origin)
         if request.url != request.site_url and (origin := origin_of(request.url)):
-            at_api = self._select(request._replace(origin=origin), request.url)
+            at_api = self._at(request.agent, origin, request.url)
             found = dict.fromkeys(at_api, origin) | found
         sent = request.carrier or request.source
         matches = []
@@ -106,14 +110,12 @@ class OwnLimits:
 
     def keys(self, request: Request, url: str, origin: str, agent: Agent) -> set[str]:
         """Return the keys of the limits that a queued request is known to have."""
-        entries = self._at(agent, origin, url)
+        if not (entries := self._at(agent, origin, url)):
+            return set()
         values = ((entry, self._value(entry, request.url, origin, request)) for entry in entries)
         return {Match(entry, value).key for entry, value in values if value is not None} - {""}
 
-    def _select(self, request: OutgoingRequest, url: str) -> Sequence[Entry]:
-        return self._at(request.agent, request.origin, url)
-
-    def _at(self, agent: Agent, origin: str, url: str) -> Sequence[Entry]:
+    def _find(self, agent: Agent, origin: str, url: str) -> Sequence[Entry]:
         everywhere, on_paths = self._at_origin(agent, origin)
         if not on_paths:
             return everywhere
