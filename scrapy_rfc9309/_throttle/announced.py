@@ -114,7 +114,8 @@ class AnnouncedQuota(Limit):
         return self.balance.allowance() - len(self._holders) > _PLENTY
 
     def is_checked_by(self, permit: Permit) -> bool:
-        return self._check is permit
+        """A middleware's own fetch is known only at its end, and may predate a refusal."""
+        return self._check is permit and permit.sent_at > self._refused_at
 
     def stated(self, permit: Permit, now: float, quota: Quota, refused: bool, served: bool) -> None:
         """Take in a response, and tell the other workers. This comes before its `release`."""

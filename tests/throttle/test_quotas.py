@@ -1,11 +1,16 @@
 """A quota reaches only what draws on it, and a doubtful one is checked before it costs a page."""
 
+import asyncio
 import math
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from itertools import count
+from urllib.parse import urlsplit
 
 import pytest
 import scrapy
+from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused
@@ -74,6 +79,28 @@ def test_one_request_checks_a_quota_for_the_whole_fleet(site, worker, shared_sto
     for each in [worker(pages(shop, 90)[n::3], RFC9309_STORE=shared_store) for n in range(3)]:
         each.wait()
     assert (len(served(shop)), refused(shop)) == (40, 1)
+
+
+def test_a_page_that_a_refusal_overtakes_in_a_fetching_middleware_checks_no_quota(site):
+    def fetch(url):
+        with closing(HTTPConnection(urlsplit(url).netloc)) as connection:
+            connection.request("GET", urlsplit(url).path)
+            reply = connection.getresponse()
+            return Response(url, reply.status, reply.getheaders(), reply.read())
+
+    class Fetching:
+        async def process_request(self, request):
+            return await asyncio.to_thread(fetch, request.url)
+
+    used = trio(1, 0, 2, Resource="search")
+    routes = {
+        "/page/0": Reply(headers=used, delay=0.6),
+        "/page/1": [Reply(429, headers=used, delay=0.2), "ok"],
+    }
+    shop = site("", routes)
+    assert len(crawl(pages(shop, 2), DOWNLOADER_MIDDLEWARES={Fetching: 543}).fetched) == 2
+    first, again = (hit for hit in shop.pages if hit.path == "/page/1")
+    assert again.time - first.time >= 2
 
 
 def test_a_confirmed_quota_is_not_checked_again(site):
