@@ -85,7 +85,10 @@ class AnnouncedQuota(Limit):
         held, stated, trust = await self._store.ask([self._hold(permit, _RESERVED_FOR), *reads])
         balance, now = self.balance, self._now()
         if trust:
-            balance.trust = _TRUSTS.get(trust[0], balance.trust)
+            name, _, units = trust[0].partition(b" ")
+            balance.trust = _TRUSTS.get(name, balance.trust)
+            if is_count(units):
+                balance.units_elsewhere(int(units))
         shared = int(stated[0]) if stated and is_count(stated[0]) else None
         if stated and shared == 0:
             balance.used_elsewhere(now, stated[1])
@@ -127,9 +130,11 @@ class AnnouncedQuota(Limit):
         elif served:
             self.refusals = 0
         commands = []
-        if balance.trust is not trust:
+        if balance.trust in _TRUST_MEMORY and (balance.trust, balance.units) != (trust, units):
+            # A confirmed quota gets no check that could show its unit, so the unit goes with it.
+            value = b"%s %d" % (balance.trust.value, balance.units)
             seconds = max(_TRUST_MEMORY[balance.trust], balance.length)
-            commands.append(Command(Verb.WRITE, f"trust:{self.name}", balance.trust.value, seconds))
+            commands.append(Command(Verb.WRITE, f"trust:{self.name}", value, seconds))
         if (seconds := balance.resets_at - now) > 0 or check:
             # A late 0 from the last window must not take on the expiry of the present one.
             replaces = check or units != balance.units or not balance.remaining

@@ -109,6 +109,11 @@ class Balance:
         ):
             self.remaining, self.resets_at, self.length = 0, now + seconds, seconds
 
+    def units_elsewhere(self, units: int) -> None:
+        """Take the unit that another worker or run has learned, until this one sees a reset."""
+        if self._stated is None and units in _UNITS_PER_SECOND:
+            self.units = units
+
     def _learn_units(self, now: float, sent_at: float, earlier: Quota, quota: Quota) -> None:
         """A reset in milliseconds falls a thousand times faster than the clock."""
         before, after = number(earlier.written), number(quota.written)

@@ -135,6 +135,15 @@ def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     assert all(gap >= 2 for gap in shop.gaps[:1])
 
 
+def test_the_next_run_knows_the_unit_of_a_confirmed_quota(site):
+    first = Reply(429, headers=trio(2, 0, 950) | {"Retry-After": "1"})
+    left, used = Reply(headers=trio(2, 1, 300)), Reply(headers=trio(2, 0, 900))
+    shop = site("", {"*": [first, left, used, left]})
+    settings = {"RFC9309_STORE": "sqlite:///store.db", "RFC9309_MAX_PAUSE": 60, **ONE_AT_A_TIME}
+    crawl(pages(shop, 1), **settings)
+    assert len(crawl(pages(shop, 2), **settings).fetched) == 2 and shop.gaps[-1] >= 0.9
+
+
 def test_a_retry_after_shows_that_the_reset_beside_it_counts_milliseconds(site):
     first = Reply(429, headers=trio(2, 0, 950) | {"Retry-After": "1"})
     shop = site("", {"*": [first, Reply(headers=trio(2, 0, 990)), Reply(headers=trio(2, 1, 990))]})
