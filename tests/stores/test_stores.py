@@ -49,7 +49,7 @@ def test_live_keys_are_listed_by_prefix(stores):
     for key in ("pause:http://[::1]", "pause:http://[::1]:8/é", "pause:http://1", "rate:a"):
         run(one, "WRITE", key, b"", 100)
     run(one, "WRITE", "pause:http://[::1]:9", b"", 0)
-    until(lambda: run(other, "READ", "pause:http://[::1]:9") is None)
+    until(lambda: not other.keys("pause:http://[::1]:9"))  # it lasts for a millisecond
     assert other.keys("pause:http://[::1]") == ["pause:http://[::1]", "pause:http://[::1]:8/é"]
     assert len(other.keys("")) == 4 and other.keys("*") == []
 

@@ -145,8 +145,9 @@ def test_max_refusals_of_zero_sends_nothing_twice(site, status):
 def test_nginx_costs_no_page(status):
     # The rate is low, so that a crawl on a busy machine still exceeds it.
     with nginx(need("nginx"), rate=10, burst=3, status=status) as server:
-        outcome = crawl(server.urls(60), RETRY_TIMES=0)
+        outcome = crawl(server.urls(60), RETRY_TIMES=1)
     assert len(outcome.fetched) == 60 and 0 < server.refused < 18
+    assert "retry/count" not in outcome.stats
 
 
 @pytest.mark.parametrize("status", [403, 503])
