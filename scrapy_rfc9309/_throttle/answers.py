@@ -87,5 +87,6 @@ def read_answer(
 
 def _reset_at(quota: Quota, asked: float) -> Quota:
     figure = number(quota.written) or 0
-    in_milliseconds = figure > 10 * asked and abs(figure / 1000 - asked) <= _ROUNDING
+    # A reset of 60 beside a Retry-After of 1 is more likely a minute than 60 ms.
+    in_milliseconds = abs(figure / 1000 - asked) < min(1, asked / 2)
     return quota._replace(reset=asked, written="", in_milliseconds=in_milliseconds)

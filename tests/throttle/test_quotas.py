@@ -14,6 +14,7 @@ from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309 import OriginPaused
+from scrapy_rfc9309._throttle.answers import read_answer
 from scrapy_rfc9309._throttle.quota import Balance
 from scrapy_rfc9309._throttle.quota_headers import Quota
 from scrapy_rfc9309.testing import Reply
@@ -133,6 +134,17 @@ def test_the_unit_of_a_first_reset_is_confirmed_before_it_costs_a_page(
     outcome = crawl(pages(shop, 3), RFC9309_MAX_PAUSE=600, **ONE_AT_A_TIME)
     assert (len(outcome.fetched), refused(shop)) == (fetched, refusals)
     assert all(gap >= 2 for gap in shop.gaps[:1])
+
+
+@pytest.mark.unit
+@pytest.mark.parametrize(
+    ("reset", "asked", "expected"),
+    [(950, 1, True), (29100, 30, True), (60, 1, False), (300, 2, False), (3600, 2, False)],
+)
+def test_a_short_retry_after_does_not_make_milliseconds_of_every_reset(reset, asked, expected):
+    headers = {name.lower(): value for name, value in trio(9, 0, reset).items()}
+    (quota,) = read_answer(429, headers | {"retry-after": str(asked)}, 0).quotas
+    assert quota.in_milliseconds is expected
 
 
 def test_the_next_run_knows_the_unit_of_a_confirmed_quota(site):
