@@ -16,6 +16,7 @@ from scrapy.http import Headers
 
 from .._base.origins import origin_of
 from .._base.requests import REDIRECTS
+from .downloads import Downloads, Event, is_download, is_response
 from .guard import Admitted, Guard, Role, is_http
 from .internals import api_of
 from .routes import headers_from, headers_in
@@ -25,7 +26,6 @@ from .timeouts import bounded
 _SENT_REQUESTS_KEPT = 4096  # a request that its page cancels never reports back
 #: Holding a response costs as much as holding a request, so those of assets are read from events.
 _ASSETS = frozenset({"Image", "Stylesheet", "Script", "Font", "Media"})
-_Event = dict[str, Any]
 
 
 @dataclass(eq=False)
@@ -73,17 +73,19 @@ class _PageSession:
 
 class DevToolsGate:
     _session: CDPSession
+    downloads: Downloads
 
     def __init__(self, guard: Guard, browser: Browser) -> None:
         self._guard, self._tabs, self._browser = guard, guard.tabs, browser
         self._error = api_of(browser).Error
-        self._targets: dict[str, _Event] = {}
+        self._targets: dict[str, Event] = {}
         self._pages: dict[str, _PageSession] = {}  # by main frame
         self._sent: OrderedDict[str, _Sent] = OrderedDict()
 
     async def arm(self) -> str:
         """Return the browser's command line."""
         session = self._session = await self._browser.new_browser_cdp_session()
+        self.downloads = Downloads(self._browser, session, self._hold)
         session.on("Fetch.requestPaused", self._paused)
         session.on("Target.targetCreated", self._created)
         session.on("Target.targetDestroyed", self._destroyed)
@@ -121,20 +123,24 @@ class DevToolsGate:
         self._tabs.add_frame(target, tab)
         self._pages[target] = watched
 
-    def _created(self, event: _Event) -> None:
+    def _created(self, event: Event) -> None:
         target = event["targetInfo"]
         self._targets[target["targetId"]] = target
         parent = target.get("parentId") or target.get("parentFrameId") or target.get("openerId")
         self._tabs.add_frame(target["targetId"], self._tabs.by_frame.get(parent))
 
-    def _destroyed(self, event: _Event) -> None:
+    def _destroyed(self, event: Event) -> None:
         self._targets.pop(event["targetId"], None)
         self._pages.pop(event["targetId"], None)
 
-    async def _paused(self, event: _Event) -> None:
+    def _paused(self, event: Event) -> Awaitable[Any]:
+        return (self.downloads.paused if is_download(event) else self._hold)(self._session, event)
+
+    async def _hold(self, session: CDPSession, event: Event) -> bool:
+        """Return whether the request goes on."""
         go, changes = True, {}
         try:
-            if "responseStatusCode" in event or "responseErrorReason" in event:
+            if is_response(event):
                 await self._on_response(event)
             elif is_http(event["request"]["url"]):
                 changes = await self._on_request(event)
@@ -143,14 +149,15 @@ class DevToolsGate:
                 self._guard.log.error(f"A browser's request was stopped by {error!r}")
             go = False
         if go:
-            await self._answer(event, "continueRequest", **changes)
-        elif event["resourceType"] == "Document":
+            return await self._answer(session, event, "continueRequest", **changes)
+        if event["resourceType"] == "Document":
             # Failing it would put an error page in the frame, which reads as a 200.
-            await self._answer(event, "fulfillRequest", responseCode=204, body="")
+            await self._answer(session, event, "fulfillRequest", responseCode=204, body="")
         else:
-            await self._answer(event, "failRequest", errorReason="BlockedByClient")
+            await self._answer(session, event, "failRequest", errorReason="BlockedByClient")
+        return False
 
-    async def _on_request(self, event: _Event) -> dict[str, Any]:
+    async def _on_request(self, event: Event) -> dict[str, Any]:
         url, headers = event["request"]["url"], event["request"]["headers"]
         frame, resource = event.get("frameId", ""), event["resourceType"]
         tab, target = self._tabs.by_frame.get(frame), self._targets.get(frame, {})
@@ -160,6 +167,8 @@ class DevToolsGate:
         if resource == "Document":
             if tab:
                 tab.origins.add(origin_of(url))
+                if not is_download(event):
+                    await self.downloads.started(tab.visit.page)
             if role is Role.SUBRESOURCE and target.get("type") == "page":
                 role = Role.POPUP
         by_event = watched if resource in _ASSETS else None
@@ -185,7 +194,7 @@ class DevToolsGate:
         self._sent.pop(redirected, None)
         return sent.next_hop_at or 0
 
-    async def _on_response(self, event: _Event) -> None:
+    async def _on_response(self, event: Event) -> None:
         sent, status = self._sent.get(event["requestId"]), event.get("responseStatusCode")
         if sent is None:
             return
@@ -209,7 +218,7 @@ class DevToolsGate:
             del watched.by_network_id[sent.network_id]
         return self._report(sent, response.status, headers_in(response.headers))
 
-    async def _on_raw_response(self, watched: _PageSession, event: _Event) -> None:
+    async def _on_raw_response(self, watched: _PageSession, event: Event) -> None:
         # The hops of a redirect share one id, and this event may come after the next has left.
         if event["statusCode"] in REDIRECTS:
             return
@@ -225,28 +234,30 @@ class DevToolsGate:
         outcome = await self._guard.answered(sent.admitted, status, headers)
         sent.next_hop_at = self._guard.now() + outcome.wait
 
-    def _is_navigation(self, event: _Event) -> bool:
+    def _is_navigation(self, event: Event) -> bool:
         tab = self._tabs.by_frame.get(event.get("frameId", ""))
         return bool(
             tab and event["resourceType"] == "Document" and event["frameId"] == tab.main_frame
         )
 
-    def _guess(self, target: _Event, headers: dict[str, str]) -> list[Visit]:
+    def _guess(self, target: Event, headers: dict[str, str]) -> list[Visit]:
         """Shared and service workers, and frames inside another site's, name no page."""
         referer = headers.get("Referer") or headers.get("referer")
         return self._tabs.visits_showing(
             target.get("url") if is_http(target.get("url", "")) else referer
         )
 
-    async def _answer(self, event: _Event, command: str, **arguments: Any) -> None:
+    async def _answer(
+        self, session: CDPSession, event: Event, command: str, **arguments: Any
+    ) -> bool:
         """Nothing waits for the reply, so it needs no time limit."""
         try:
-            await self._session.send(
-                f"Fetch.{command}", {"requestId": event["requestId"], **arguments}
-            )
+            await session.send(f"Fetch.{command}", {"requestId": event["requestId"], **arguments})
         except self._error:  # the page has cancelled the request, or has closed
             if sent := self._sent.pop(event["requestId"], None):
                 self._guard.ended(sent.admitted)
+            return False
+        return True
 
 
 async def _send_briefly(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:

@@ -232,6 +232,8 @@ class Launch:
                 await route_sockets(self._guard, context)
             if isinstance(gate, RouteGate):
                 await gate.arm()
+            elif not self._guard.observing:
+                await gate.downloads.arm(context)
 
         await _or_close(context, arm())
         self._renderer.watchers[context] = gate.watch

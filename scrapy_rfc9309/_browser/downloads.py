@@ -1,0 +1,171 @@
+"""Keeping every download of a link (`<a download>`) in sight of DevTools.
+
+Chromium 156 gives all such downloads one request id, and a session that has seen one misses the
+others until its last byte. So downloads start one at a time, each after a new session has opened.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from secrets import token_hex
+from typing import Any
+from urllib.parse import urljoin
+
+from playwright.async_api import Browser, BrowserContext, CDPSession, ConsoleMessage, Page
+
+from .._base.origins import origin_of
+from .._base.requests import REDIRECTS
+from .internals import api_of
+from .routes import headers_from
+from .timeouts import bounded, ignore
+
+Event = dict[str, Any]
+_START_TIMEOUT = 3.0  # a page may cancel its download, or serve it from a service worker
+_MARK = f"download {token_hex(8)}"
+#: Puts each download off, and hands over the function that starts it. A site could see a binding.
+#: DevTools cannot reach a page that is leaving, so that starts its downloads a second apart.
+_PUT_OFF = """(mark => {
+  const tell = console.debug, waiting = new Set();
+  let starting = false, leaving = false, timer;
+  const start = link => {
+    starting = waiting.delete(link);
+    if (starting) link.click();
+    starting = false;
+    clearInterval(timer);
+    timer = waiting.size && setInterval(tick, 1000);
+  };
+  const tick = () => leaving && start([...waiting][0]), leave = () => { leaving = true };
+  globalThis.navigation?.addEventListener("navigate", event => {
+    const href = event.destination.url, download = event.downloadRequest;
+    if (download === null && !event.destination.sameDocument) leave();
+    if (download === null || starting || !/^https?:/.test(href)) return;
+    event.preventDefault();
+    event.stopImmediatePropagation();
+    const {rel = "", referrerPolicy = ""} = event.sourceElement ?? {};
+    const link = Object.assign(document.createElement("a"), {href, download, rel, referrerPolicy});
+    waiting.add(link);
+    timer ||= setInterval(tick, 1000);
+    addEventListener("beforeunload", leave);
+    tell(mark, () => start(link));
+  });
+})"""
+
+
+@dataclass
+class _Download:
+    session: CDPSession  # the first to see it, which puts it to the gate
+    others: set[CDPSession]  # those that may see it after that
+    hop: tuple[str, str] = ("", "")
+
+
+def is_download(event: Event) -> bool:
+    return event["resourceType"] == "Document" and "networkId" not in event
+
+
+def is_response(event: Event) -> bool:
+    return "responseStatusCode" in event or "responseErrorReason" in event
+
+
+class Downloads:
+    def __init__(
+        self,
+        browser: Browser,
+        first: CDPSession,
+        gate: Callable[[CDPSession, Event], Awaitable[bool]],
+    ) -> None:
+        """`gate` answers a paused request, and returns whether it goes on."""
+        self._browser, self._first, self._gate = browser, first, gate
+        self._errors = (api_of(browser).Error, TimeoutError)
+        self._added: list[CDPSession] = []
+        self._unanswered: dict[str, _Download] = {}
+        self._turn, self._seen = asyncio.Lock(), asyncio.Event()
+        self._put_off: list[Page | None] = []
+
+    async def arm(self, context: BrowserContext) -> None:
+        # Patchright reports no console messages, so its downloads would never start.
+        if api_of(context).__name__ == "playwright.async_api":
+            context.on("console", self._on_console)
+            await context.add_init_script(f"{_PUT_OFF}({_MARK!r})")
+
+    async def started(self, page: Page | None) -> None:
+        """Wait for the downloads of a page that is about to leave, which would lose them."""
+        if page in self._put_off:
+            async with self._turn:
+                pass
+
+    def _on_console(self, message: ConsoleMessage) -> Awaitable[None] | None:
+        if not message.text.startswith(_MARK):
+            return None
+        self._put_off.append(message.page)
+        return self._start(message)
+
+    async def _start(self, message: ConsoleMessage) -> None:
+        async with self._turn:
+            self._seen.clear()
+            starting = asyncio.ensure_future(message.args[1].evaluate("start => start()"))
+            starting.add_done_callback(self._skip_if_gone)
+            with suppress(TimeoutError):
+                await bounded(self._seen.wait(), "Starting a download", _START_TIMEOUT)
+            starting.remove_done_callback(self._skip_if_gone)
+            ignore(starting)
+            self._put_off.remove(message.page)
+
+    def _skip_if_gone(self, starting: asyncio.Future[Any]) -> None:
+        if starting.cancelled() or starting.exception():
+            self._seen.set()
+
+    async def paused(self, session: CDPSession, event: Event) -> None:
+        if not is_download(event) or session not in (self._first, *self._added):
+            return await self._let_pass(session, event)
+        if is_response(event):
+            ended = not await self._gate(session, event) or not _has_next_hop(event)
+        else:
+            hop = event["frameId"], event["request"]["url"]
+            earlier = self._unanswered.pop(event.get("redirectedRequestId", ""), None)
+            known = self._unanswered.values()
+            if not earlier and any(each.hop == hop and session in each.others for each in known):
+                return await self._let_pass(session, event)
+            download = earlier or _Download(session, {self._first, *self._added} - {session})
+            self._unanswered[event["requestId"]], download.hop = download, hop
+            if not earlier:
+                await self._add_session()
+            ended = not await self._gate(session, event)
+        if ended:
+            self._unanswered.pop(event["requestId"], None)
+            await self._drop_sessions()
+
+    async def _let_pass(self, session: CDPSession, event: Event) -> None:
+        with suppress(*self._errors):
+            await session.send("Fetch.continueRequest", {"requestId": event["requestId"]})
+
+    async def _add_session(self) -> None:
+        with suppress(*self._errors):  # the browser is closing
+            session = await bounded(self._browser.new_browser_cdp_session(), "Attaching")
+            session.on("Fetch.requestPaused", partial(self.paused, session))
+            patterns = [{"urlPattern": "*", "resourceType": "Document"}]
+            self._added.append(session)
+            await bounded(session.send("Fetch.enable", {"patterns": patterns}), "Attaching")
+        self._seen.set()
+
+    async def _drop_sessions(self) -> None:
+        """Each session holds every document once more. The newest is for the next download."""
+        needed = {*self._added[-1:], *(each.session for each in self._unanswered.values())}
+        idle = [each for each in self._added if each not in needed]
+        self._added = [each for each in self._added if each in needed]
+        for session in idle:
+            with suppress(*self._errors):
+                await bounded(session.detach(), "Detaching")
+
+
+def _has_next_hop(event: Event) -> bool:
+    """Chromium follows a download's redirect to another origin as an ordinary navigation."""
+    url = event["request"]["url"]
+    location = headers_from(event.get("responseHeaders", ())).get("Location")
+    with suppress(ValueError):
+        if location and event.get("responseStatusCode") in REDIRECTS:
+            return origin_of(urljoin(url, location.decode())) == origin_of(url)
+    return False

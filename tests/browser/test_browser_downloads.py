@@ -1,0 +1,144 @@
+"""Downloads of links, which Chromium shows to a DevTools session only one at a time."""
+
+import asyncio
+
+import pytest
+from scrapy_playwright.page import PageMethod
+
+from scrapy_rfc9309.testing import Reply
+
+from ..browsing import eventually, render
+from ..support import PRIVATE, redirect, refusal
+
+CLICK_ALL = "for (const link of document.links) link.click()"
+
+
+def links(*paths):
+    return "".join(f"<a download href={path}>x</a>" for path in paths)
+
+
+def forbidden(shop):
+    return [path for path in shop.paths if path.startswith("/private")]
+
+
+def collecting(count, files):
+    """Click every link at once, and wait for `count` downloads to end."""
+
+    async def drive(page):
+        downloads = []
+        page.on("download", lambda download: downloads.append(download))
+        await page.evaluate(CLICK_ALL)
+        await eventually(lambda: len(downloads) >= count)
+        for each in downloads:
+            if not await each.failure():
+                files.append((each.url, each.suggested_filename, (await each.path()).read_text()))
+
+    return drive
+
+
+def test_downloads_that_start_together_are_each_gated_once(site):
+    paths = [f"/{kind}/{n}" for n in range(3) for kind in ("slow", "private", "hop")]
+    routes = {f"/slow/{n}": Reply(body="file", delay=1.5) for n in range(3)}
+    routes |= {f"/hop/{n}": redirect(f"/private/hop{n}") for n in range(3)}
+    shop, files = site(PRIVATE, routes | {"/": links(*paths)}), []
+    outcome = render([shop.url()], collecting(9, files))
+    assert not forbidden(shop) and len(files) == 3
+    assert outcome.stats["rfc9309/browser/disallowed"] == 6
+    assert outcome.stats["rfc9309/browser/allowed"] == len(shop.pages) == 7
+
+
+def test_downloads_of_several_pages(site):
+    page = f"{links('/slow', '/private')}<script>{CLICK_ALL}</script>"
+    shop = site(PRIVATE, {"*": page, "/slow": Reply(delay=1)})
+
+    async def drive(page):
+        await eventually(lambda: sum(hit.path == "/slow" for hit in shop.hits) == 4)
+        await asyncio.sleep(0.5)
+
+    outcome = render([shop.url(f"/{n}") for n in range(4)], drive)
+    assert len(outcome.responses) == 4 and not forbidden(shop)
+    assert sum(hit.path == "/slow" for hit in shop.hits) == 4
+
+
+@pytest.mark.parametrize("way", ["<iframe src={}></iframe>", "<script>open('{}')</script>"])
+def test_downloads_of_another_sites_frame_or_popup(site, way):
+    page = f"{links('/slow', '/private/1', '/private/2', '/last')}<script>{CLICK_ALL}</script>"
+    other = site(PRIVATE, {"/": page, "/slow": Reply(delay=1)}, host="127.0.0.2")
+
+    async def drive(page):
+        await eventually(lambda: "/last" in other.paths)
+
+    render([site("", {"/": way.format(other.url())}).url()], drive)
+    assert other.paths == {"/", "/slow", "/last"}
+
+
+def test_a_page_without_scripts_during_a_download(site):
+    shop = site(PRIVATE, {"/": links("/slow", "/private"), "/slow": Reply(delay=5)})
+
+    async def drive(page):
+        await page.click("[href='/slow']", no_wait_after=True)
+        await eventually(lambda: "/slow" in shop.paths)
+        async with page.expect_download():
+            await page.click("[href='/private']")
+
+    outcome = render(
+        [shop.url()], drive, meta={"playwright_context_kwargs": {"java_script_enabled": False}}
+    )
+    assert not forbidden(shop) and outcome.stats["rfc9309/browser/disallowed"] == 1
+
+
+def test_allowed_downloads_arrive_as_they_do_without_the_add_on(site):
+    named = Reply(body="named", headers={"Content-Disposition": "attachment; filename=far.txt"})
+    far = site("", {"/far": named}, host="127.0.0.2")
+    page = (
+        "<a download=mine.txt href=/a>x</a><a download=b.txt rel=noreferrer href=/b>x</a>"
+        "<a download=c.txt href=/hop onclick='fetch(`/clicked`)'>x</a>"
+        f"<a download=d.txt href=data:,d>x</a>{links('/away')}"
+    )
+    routes = {"/a": "a", "/b": "b", "/hop": redirect("/c"), "/c": "c"}
+    shop = site("", routes | {"/": page, "/away": redirect(far.url("/far"))})
+    runs = []
+    for settings in ({"ADDONS": {}}, {}):
+        shop.hits.clear()
+        render([shop.url()], collecting(5, files := []), **settings)
+        runs.append(
+            (sorted(files), sorted((hit.path, hit.headers.get("referer")) for hit in shop.pages))
+        )
+    assert len(runs[0][0]) == 5 and runs[0] == runs[1]
+
+
+def test_a_page_that_leaves_at_once_still_gets_its_downloads(site):
+    leave = f"<script>onload = () => {{ {CLICK_ALL}; location = '/thanks' }}</script>"
+    shop = site(PRIVATE, {"/": links("/1", "/private", "/2", "/3") + leave})
+    meta = {"playwright_page_methods": [PageMethod("wait_for_url", "**/thanks")]}
+
+    async def drive(page):
+        await eventually(lambda: "/3" in shop.paths)
+
+    render([shop.url()], drive, meta=meta)
+    assert shop.paths == {"/", "/1", "/2", "/3", "/thanks"}
+
+
+def test_a_download_just_before_the_spider_moves_on(site):
+    shop = site("", {"/": links("/1", "/2")})
+
+    async def drive(page):
+        await page.evaluate(CLICK_ALL)
+        await page.goto(shop.url("/next"))
+        await eventually(lambda: "/2" in shop.paths)
+
+    render([shop.url()], drive)
+    assert shop.paths == {"/", "/1", "/2", "/next"}
+
+
+def test_the_refusal_of_a_second_download_pauses_its_origin(site):
+    shop = site("", {"/": links("/slow", "/no"), "/slow": Reply(delay=3), "/no": refusal(1)})
+
+    async def drive(page):
+        async with page.expect_download(lambda download: download.url.endswith("/no")):
+            await page.evaluate(CLICK_ALL)
+        await page.request.get(shop.url("/next"))
+
+    render([shop.url()], drive)
+    hits = {hit.path: hit for hit in shop.hits}
+    assert hits["/next"].time - hits["/no"].answered >= 1
