@@ -15,6 +15,9 @@ and only in those of 0.3.0:
     late.example      had a request with `robots_delay`
     blog.example      served a GET and a POST, whose items wait for files of cdn.example
 
+In the JOBDIR named "signed", middlewares had signed shop.example's /page/0 before it was refused,
+and api.example had confirmed a quota whose reset counts milliseconds.
+
 The Redis keys are those of a worker that was killed while it waited.
 """
 
@@ -33,7 +36,9 @@ import redis
 from scrapy import Request
 
 from scrapy_rfc9309 import RobotsDisallowed
+from scrapy_rfc9309.testing import Reply
 
+from .in_scrapy.test_signing import HeaderOnce, UrlByMeta, in_url
 from .support import Probe, crawl
 from .test_formats import FORMATS, SHOP, redis_settings, through
 
@@ -76,6 +81,8 @@ def load_store(release, shortened=()):
 
 def with_short_delay(pickled):
     moment = struct.pack(">d", time.time() + WAIT)  # as pickle writes a float
+    signed = struct.pack(">d", time.time() - 7200)
+    pickled = re.sub(rb"(?s)(_rfc9309_signature.+?\x94G).{8}", lambda at: at[1] + signed, pickled)
     return re.sub(rb"(?s)(?<=_not_before\x94G).{8}", lambda _: moment, pickled)
 
 
@@ -174,6 +181,22 @@ def test_a_job_of_release_0_3_resumes_and_gets_its_files_without_a_second_post(s
     assert {hit.method for hit in proxy.hits} == {"GET"}
     assert {f"{CDN}/a.txt", f"{CDN}/b.txt"} <= proxy.paths
     assert len(list(Path("files").rglob("*.txt"))) == 2
+
+
+def test_a_signed_request_of_a_job_is_signed_anew(site):
+    proxy, began = site(), time.monotonic()
+    signers = through(proxy)["DOWNLOADER_MIDDLEWARES"] | {UrlByMeta: 543, HeaderOnce: 544}
+    crawl(**load_job("0.3.0-signed"), DOWNLOADER_MIDDLEWARES=signers)
+    (hit,) = proxy.hits
+    assert began < float(in_url(hit.path)[1]) <= float(hit.headers["x-bogus"]) < hit.time
+
+
+def test_a_job_keeps_the_unit_of_a_quota(site):
+    used_up = {"X-RateLimit-Limit": "2", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "900"}
+    proxy = site("", {f"{API}/1": Reply(headers=used_up), f"{API}/2": Reply(headers=used_up)})
+    crawl([f"{API}/1", f"{API}/2"], **load_job("0.3.0-signed"), **through(proxy))
+    first, second = arrivals(proxy, API)
+    assert second - first >= 0.9
 
 
 @pytest.mark.parametrize(("release", "in_downloader"), [("0.2.0", {1, 2}), ("0.3.0", set())])

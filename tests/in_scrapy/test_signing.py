@@ -10,7 +10,9 @@ import scrapy
 from scrapy_rfc9309 import OriginPaused
 from scrapy_rfc9309.testing import Reply
 
+from ..browsing import render
 from ..support import Probe, crawl, delay, pages, refusal, served
+from ..test_formats import redis_settings
 
 in_url = re.compile(r"at=([\d.]+)").search
 FIFO = {
@@ -63,11 +65,13 @@ class SameKey:
         return None if "key=" in request.url else with_parameter(request, "key", "k")
 
 
-def oldest_signature(shop):
-    def made(hit):
-        return hit.headers.get("x-signed-at") or hit.headers.get("x-bogus") or in_url(hit.path)[1]
+def signed_at(hit):
+    in_header = hit.headers.get("x-signed-at") or hit.headers.get("x-bogus")
+    return float(in_header or in_url(hit.path)[1])
 
-    return max(hit.time - float(made(hit)) for hit in shop.pages)
+
+def oldest_signature(shop):
+    return max(hit.time - signed_at(hit) for hit in shop.pages)
 
 
 @pytest.mark.parametrize("signer", [EveryTime, HeaderOnce, UrlOnce, UrlByMeta, InPath])
@@ -92,6 +96,23 @@ def test_signed_urls_that_queue_for_their_turn_are_signed_again(site, settings):
     outcome = crawl(pages(shop, 6), DOWNLOADER_MIDDLEWARES=middlewares, **FIFO, **settings)
     assert len(outcome.fetched) == len(shop.pages) == 6 and oldest_signature(shop) < 2.9
     assert all(hit.path.count("=") == 2 for hit in shop.pages) and sum(shop.gaps) > 3.6
+
+
+@pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
+@pytest.mark.parametrize("signer", [HeaderOnce, UrlByMeta])
+def test_a_request_from_redis_is_signed_again(site, redis_server, signer):
+    shop = site("", {"*": [refusal(3), "ok"]})
+    settings = redis_settings(redis_server, "PriorityQueue")
+    outcome = crawl(pages(shop, 3), DOWNLOADER_MIDDLEWARES={signer: 543}, **settings)
+    assert len(outcome.fetched) == 3 and oldest_signature(shop) < 2.9
+
+
+@pytest.mark.parametrize("signer", [HeaderOnce, UrlByMeta])
+def test_a_rendered_request_is_signed_again(site, signer):
+    shop = site("", {"*": [refusal(4, body="<p>no"), "<p>ok"]})
+    outcome = render(pages(shop, 1), DOWNLOADER_MIDDLEWARES={signer: 543})
+    assert [response.css("p::text").get() for response in outcome.responses] == ["ok"]
+    assert signed_at(shop.pages[1]) >= shop.pages[0].answered + 4
 
 
 def test_a_key_that_stays_the_same_is_no_duplicate_the_second_time(site):
