@@ -120,6 +120,7 @@ class DevToolsGate:
         )
         target = tab.main_frame = replies[0]["targetInfo"]["targetId"]
         tab.force_close = partial(self._session.send, "Target.closeTarget", {"targetId": target})
+        tab.downloads_started = partial(self.downloads.started, tab)
         self._tabs.add_frame(target, tab)
         self._pages[target] = watched
 
@@ -168,7 +169,7 @@ class DevToolsGate:
             if tab:
                 tab.origins.add(origin_of(url))
                 if not is_download(event):
-                    await self.downloads.started(tab.visit.page)
+                    await self.downloads.started(tab)
             if role is Role.SUBRESOURCE and target.get("type") == "page":
                 role = Role.POPUP
         by_event = watched if resource in _ASSETS else None

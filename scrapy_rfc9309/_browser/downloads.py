@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.resources import files
 from secrets import token_hex
 from typing import Any
 from urllib.parse import urljoin
@@ -21,38 +22,13 @@ from .._base.origins import origin_of
 from .._base.requests import REDIRECTS
 from .internals import api_of
 from .routes import headers_from
+from .tabs import Tab
 from .timeouts import bounded, ignore
 
 Event = dict[str, Any]
 _START_TIMEOUT = 3.0  # a page may cancel its download, or serve it from a service worker
 _MARK = f"download {token_hex(8)}"
-#: Puts each download off, and hands over the function that starts it. A site could see a binding.
-#: DevTools cannot reach a page that is leaving, so that starts its downloads a second apart.
-_PUT_OFF = """(mark => {
-  const tell = console.debug, waiting = new Set();
-  let starting = false, leaving = false, timer;
-  const start = link => {
-    starting = waiting.delete(link);
-    if (starting) link.click();
-    starting = false;
-    clearInterval(timer);
-    timer = waiting.size && setInterval(tick, 1000);
-  };
-  const tick = () => leaving && start([...waiting][0]), leave = () => { leaving = true };
-  globalThis.navigation?.addEventListener("navigate", event => {
-    const href = event.destination.url, download = event.downloadRequest;
-    if (download === null && !event.destination.sameDocument) leave();
-    if (download === null || starting || !/^https?:/.test(href)) return;
-    event.preventDefault();
-    event.stopImmediatePropagation();
-    const {rel = "", referrerPolicy = ""} = event.sourceElement ?? {};
-    const link = Object.assign(document.createElement("a"), {href, download, rel, referrerPolicy});
-    waiting.add(link);
-    timer ||= setInterval(tick, 1000);
-    addEventListener("beforeunload", leave);
-    tell(mark, () => start(link));
-  });
-})"""
+_PUT_OFF = files(__package__).joinpath("downloads.js").read_text()
 
 
 @dataclass
@@ -86,16 +62,19 @@ class Downloads:
         self._put_off: list[Page | None] = []
 
     async def arm(self, context: BrowserContext) -> None:
-        # Patchright reports no console messages, so its downloads would never start.
-        if api_of(context).__name__ == "playwright.async_api":
-            context.on("console", self._on_console)
-            await context.add_init_script(f"{_PUT_OFF}({_MARK!r})")
+        context.on("console", self._on_console)
+        await context.add_init_script(f"{_PUT_OFF}({_MARK!r})")
 
-    async def started(self, page: Page | None) -> None:
+    async def started(self, tab: Tab) -> None:
         """Wait for the downloads of a page that is about to leave, which would lose them."""
-        if page in self._put_off:
-            async with self._turn:
-                pass
+        visit = tab.visit
+        if visit.page in self._put_off:
+            visit.count_waiting(True, 1)
+            try:
+                async with self._turn:
+                    pass
+            finally:
+                visit.count_waiting(True, -1)
 
     def _on_console(self, message: ConsoleMessage) -> Awaitable[None] | None:
         if not message.text.startswith(_MARK):

@@ -51,7 +51,10 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
             return PageRequests(self.context.request, getattr(self, _TAB))
 
         async def goto(self, url: str, *args: Any, timeout: Any = None, **options: Any) -> Any:
-            visit: Visit = getattr(self, _TAB).visit
+            tab: Tab = getattr(self, _TAB)
+            if tab.downloads_started:
+                await tab.downloads_started()
+            visit = tab.visit
             if visit.download is None:
                 visit.error = None
             if isinstance(timeout, timedelta):

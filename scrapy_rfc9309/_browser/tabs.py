@@ -94,6 +94,7 @@ class Tab:
     closed: bool = False
     #: Another way to close the page, for when Playwright's gets no answer.
     force_close: Callable[[], Awaitable[object]] | None = None
+    downloads_started: Callable[[], Awaitable[None]] | None = None
     #: Our replacements for listeners of scrapy-playwright's.
     listeners: dict[object, object] = field(default_factory=dict)
     frames: list[str] = field(default_factory=list)

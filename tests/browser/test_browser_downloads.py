@@ -72,6 +72,33 @@ def test_downloads_of_another_sites_frame_or_popup(site, way):
     assert other.paths == {"/", "/slow", "/last"}
 
 
+def test_downloads_of_a_frame_that_its_parent_fills(site):
+    paths = links("/slow", "/private/1", "/private/2", "/last")
+    fill = f"const {{document}} = frames[0]; document.body.innerHTML = '{paths}'; {CLICK_ALL}"
+    shop = site(PRIVATE, {"/": "<iframe></iframe>", "/slow": Reply(delay=1)})
+
+    async def drive(page):
+        await page.evaluate(f"() => {{ {fill} }}")
+        await eventually(lambda: "/last" in shop.paths)
+
+    render([shop.url()], drive)
+    assert shop.paths == {"/", "/slow", "/last"}
+
+
+def test_the_page_sees_one_navigate_event_for_a_click(site):
+    listen = "navigation.onnavigate = e => seen.push([e.userInitiated, e.sourceElement.id])"
+    shop = site("", {"/": f"<a id=a download href=/file>x</a><script>seen = []; {listen}</script>"})
+    seen = []
+
+    async def drive(page):
+        async with page.expect_download():
+            await page.click("#a")
+        seen.extend(await page.evaluate("seen"))
+
+    render([shop.url()], drive)
+    assert seen == [[True, "a"]]
+
+
 def test_a_page_without_scripts_during_a_download(site):
     shop = site(PRIVATE, {"/": links("/slow", "/private"), "/slow": Reply(delay=5)})
 
