@@ -163,6 +163,8 @@ class Guard:
             visit.count_waiting(navigation or patient, -1)
         if navigation and visit.page and visit.page.is_closed():
             raise IgnoreRequest("The page was closed while its navigation waited")
+        if download and download.unsent and download.must_go_back(attempt):
+            raise TurnedBack
 
     def _stop_reload_if_late(self, wait: Wait) -> None:
         """The refusal or challenge then becomes the response."""

@@ -115,6 +115,16 @@ def test_a_rendered_request_is_signed_again(site, signer):
     assert signed_at(shop.pages[1]) >= shop.pages[0].answered + 4
 
 
+def test_a_request_that_waits_in_the_browser_is_signed_again(site):
+    shop = site(delay(2.9))
+    # With the rules in the store, both pages are opened before either has had its turn.
+    job = {"DOWNLOADER_MIDDLEWARES": {HeaderOnce: 543}, "JOBDIR": "job"}
+    crawl([shop.url("/first")], **job)
+    time.sleep(2.9)
+    render(pages(shop, 2), **job)
+    assert len(shop.pages) == 3 and signed_at(shop.pages[2]) > shop.pages[1].time
+
+
 def test_a_key_that_stays_the_same_is_no_duplicate_the_second_time(site):
     shop = site("", {"*": [refusal(2.2), "ok"]})
     crawl(pages(shop, 3), DOWNLOADER_MIDDLEWARES={SameKey: 543})

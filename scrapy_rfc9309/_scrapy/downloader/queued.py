@@ -114,7 +114,7 @@ class QueuedDownload(Download):
             if wait := await attempt.reserve():
                 if requeued := await self._wait(attempt, wait):
                     return requeued
-            elif self._waited and self._must_go_back(attempt):
+            elif self._waited and self.must_go_back(attempt):
                 self._passes += bool(self._signed_at() and not self._passed_at)
                 return self.requeue()
             elif concurrency.try_resume(self.request, force=not self.scheduled):
@@ -196,7 +196,7 @@ class QueuedDownload(Download):
         buckets.changed(bucket)
         return request
 
-    def _must_go_back(self, attempt: Attempt) -> bool:
+    def must_go_back(self, attempt: Attempt) -> bool:
         """Whether a request that has waited in place is to pass the middlewares again."""
         if self._is_stopped():
             return True
@@ -253,6 +253,7 @@ class QueuedDownload(Download):
             return self.requeue()
         if self.attempt and isinstance(error, Halted):
             self._leave_to_its_owner(self.attempt, Wait(Reason.BUSY, str(error)))
+        self._waited = True  # if only in the browser, or for a connection
         return super()._turned_back(error)
 
     def _has_left(self, attempt: Attempt) -> None:
