@@ -146,7 +146,8 @@ def test_nginx_costs_no_page(status):
     # The rate is low, so that a crawl on a busy machine still exceeds it.
     with nginx(need("nginx"), rate=10, burst=3, status=status) as server:
         outcome = crawl(server.urls(60), RETRY_TIMES=1)
-    assert len(outcome.fetched) == 60 and 0 < server.refused < 18
+    # Stock Scrapy is refused 108 times. Here up to 13 are in flight when the first refusal comes.
+    assert len(outcome.fetched) == 60 and 0 < server.refused < 36
     assert "retry/count" not in outcome.stats
 
 
