@@ -24,14 +24,16 @@ BROKEN = {
     sabotage.SendTwice: "repeated",
     sabotage.NeverClose: "ends",
 }
+# A busy machine would make up for a pause that is cut by only a second.
+PLANS = {sabotage.NeverClose: {"patience": 4}, sabotage.ShortenPauses: {"pause": 25}}
 
 
-def small_plan(patience=30):
+def small_plan(patience=30, pause=2):
     plan = Plan(Project(total=1, per_host=1, secrets=("query",)), patience=patience)
     plan.add("cdn.stranger.test", stranger=True)
     shop, healthy = plan.add("www.shop.test"), plan.add("www.healthy.test", healthy=True)
     healthy.latency = 0.3
-    plan.start += shop.add("p", Page(["429 2", "ok"])), shop.add("x")
+    plan.start += shop.add("p", Page([f"429 {pause}", "ok"])), shop.add("x")
     plan.start += [healthy.add("p") for _ in range(4)]
     plan.start.append(shop.add("p", Page(["404"], method="POST")))
     return plan
@@ -39,7 +41,7 @@ def small_plan(patience=30):
 
 def test_each_broken_promise_is_noticed(tmp_path):
     def run(each):
-        plan = small_plan(4 if each is sabotage.NeverClose else 30)
+        plan = small_plan(**PLANS.get(each, {}))
         return crawl(plan, tmp_path / getattr(each, "__name__", "sound"), sabotage=each)
 
     stock = cache(lambda: crawl(small_plan(), tmp_path / "stock", stock=True))
