@@ -85,7 +85,7 @@ class DevToolsGate:
     async def arm(self) -> str:
         """Return the browser's command line."""
         session = self._session = await self._browser.new_browser_cdp_session()
-        self.downloads = Downloads(self._browser, session, self._hold)
+        self.downloads = Downloads(self._guard, self._browser, session, self._hold)
         session.on("Fetch.requestPaused", self._paused)
         session.on("Target.targetCreated", self._created)
         session.on("Target.targetDestroyed", self._destroyed)
@@ -120,7 +120,7 @@ class DevToolsGate:
         )
         target = tab.main_frame = replies[0]["targetInfo"]["targetId"]
         tab.force_close = partial(self._session.send, "Target.closeTarget", {"targetId": target})
-        tab.downloads_started = partial(self.downloads.started, tab)
+        self.downloads.watch(page, tab)
         self._tabs.add_frame(target, tab)
         self._pages[target] = watched
 

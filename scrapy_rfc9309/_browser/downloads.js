@@ -10,6 +10,8 @@
     event.stopImmediatePropagation();
     const {rel = "", referrerPolicy = ""} = source ?? {};
     const link = Object.assign(document.createElement("a"), {href, download, rel, referrerPolicy});
+    // A frame that its parent has filled is often removed at once, so the parent takes over.
+    if (frameElement && location.protocol === "about:") return parent.document.adoptNode(link).click();
     const entry = {link, event};
     waiting.add(entry);
     timer ||= setInterval(startIfLeaving, 1000);

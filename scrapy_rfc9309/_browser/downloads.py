@@ -20,6 +20,7 @@ from playwright.async_api import Browser, BrowserContext, CDPSession, ConsoleMes
 
 from .._base.origins import origin_of
 from .._base.requests import REDIRECTS
+from .guard import Guard
 from .internals import api_of
 from .routes import headers_from
 from .tabs import Tab
@@ -27,6 +28,7 @@ from .timeouts import bounded, ignore
 
 Event = dict[str, Any]
 _START_TIMEOUT = 3.0  # a page may cancel its download, or serve it from a service worker
+_TICK = 0.02
 _MARK = f"download {token_hex(8)}"
 _PUT_OFF = files(__package__).joinpath("downloads.js").read_text()
 
@@ -49,12 +51,13 @@ def is_response(event: Event) -> bool:
 class Downloads:
     def __init__(
         self,
+        guard: Guard,
         browser: Browser,
         first: CDPSession,
         gate: Callable[[CDPSession, Event], Awaitable[bool]],
     ) -> None:
         """`gate` answers a paused request, and returns whether it goes on."""
-        self._browser, self._first, self._gate = browser, first, gate
+        self._guard, self._browser, self._first, self._gate = guard, browser, first, gate
         self._errors = (api_of(browser).Error, TimeoutError)
         self._added: list[CDPSession] = []
         self._unanswered: dict[str, _Download] = {}
@@ -64,6 +67,31 @@ class Downloads:
     async def arm(self, context: BrowserContext) -> None:
         context.on("console", self._on_console)
         await context.add_init_script(f"{_PUT_OFF}({_MARK!r})")
+
+    def watch(self, page: Page, tab: Tab) -> None:
+        def on_download(_: object) -> None:
+            tab.downloads_due = max(tab.downloads_due - 1, 0)
+
+        tab.downloads = self
+        page.on("download", on_download)
+
+    async def reported(self, tab: Tab, seconds: float) -> None:
+        """Wait for the downloads that we hold back from a page that is to be closed."""
+        if tab.downloads_due or tab.visit.page in self._put_off:
+            try:
+                await bounded(self._reported(tab), "Downloading", seconds)
+            except TimeoutError:
+                self._guard.log.warning(
+                    f"The page of {tab.visit.request.url} was closed after {seconds:g} s, "
+                    "and its downloads that still waited are lost"
+                )
+
+    async def _reported(self, tab: Tab) -> None:
+        await self.started(tab)
+        visit, silent = tab.visit, 0.0
+        while tab.downloads_due and not tab.closed and silent < _START_TIMEOUT:
+            await asyncio.sleep(_TICK)
+            silent = 0 if visit.waiting_navigations or visit.waiting_others else silent + _TICK
 
     async def started(self, tab: Tab) -> None:
         """Wait for the downloads of a page that is about to leave, which would lose them."""
@@ -111,6 +139,8 @@ class Downloads:
             download = earlier or _Download(session, {self._first, *self._added} - {session})
             self._unanswered[event["requestId"]], download.hop = download, hop
             if not earlier:
+                if tab := self._guard.tabs.by_frame.get(event["frameId"]):
+                    tab.downloads_due += 1
                 await self._add_session()
             ended = not await self._gate(session, event)
         if ended:

@@ -33,7 +33,7 @@ _PAST_ROUTES = (
 )
 _WORKER_SOCKETS = "WebSockets from workers"
 _REMOTE = "A remote browser takes no launch flags", f"speculation rules, and {_WORKER_SOCKETS}"
-_NO_CONSOLE = "Patchright reports no console messages", "downloads that start at the same moment"
+_BURSTS = "downloads that start at the same moment"
 #: Firefox would otherwise go round its proxy for loopback, and when the proxy does not answer.
 _FIREFOX_PREFS = {
     "network.proxy.allow_hijacking_localhost": True,
@@ -234,16 +234,21 @@ class Launch:
             if isinstance(gate, RouteGate):
                 await gate.arm()
             elif not self._guard.observing:
-                await self._arm_downloads(gate, context)
+                await self._arm_downloads(gate, context, options)
 
         await _or_close(context, arm())
         self._renderer.watchers[context] = gate.watch
 
-    async def _arm_downloads(self, gate: DevToolsGate, context: BrowserContext) -> None:
-        if api_of(context).__name__ == "playwright.async_api":
-            await gate.downloads.arm(context)
+    async def _arm_downloads(
+        self, gate: DevToolsGate, context: BrowserContext, options: _Options
+    ) -> None:
+        if api_of(context).__name__ != "playwright.async_api":
+            why = "Patchright reports no console messages"
+        elif options.get("java_script_enabled") is False:
+            why = "A context has scripts off"
         else:
-            context.on("page", lambda page: page.on("download", lambda _: self._warn(*_NO_CONSOLE)))
+            return await gate.downloads.arm(context)
+        context.on("page", lambda page: page.on("download", lambda _: self._warn(why, _BURSTS)))
 
     def _relays_sockets(self, context: _Options) -> bool:
         # For client certificates Playwright puts a proxy of its own in front of the browser.

@@ -52,8 +52,8 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
 
         async def goto(self, url: str, *args: Any, timeout: Any = None, **options: Any) -> Any:
             tab: Tab = getattr(self, _TAB)
-            if tab.downloads_started:
-                await tab.downloads_started()
+            if tab.downloads:
+                await tab.downloads.started(tab)
             visit = tab.visit
             if visit.download is None:
                 visit.error = None
@@ -114,8 +114,12 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
             return super().remove_listener(event, f, *args, **kwargs)
 
         async def close(self, *args: Any, **options: Any) -> None:
-            closing = asyncio.ensure_future(super().close(*args, **options))
-            await wait_closed(closing, getattr(self, _TAB))
+            tab: Tab = getattr(self, _TAB)
+            try:
+                if tab.downloads:
+                    await tab.downloads.reported(tab, grace)
+            finally:
+                await wait_closed(asyncio.ensure_future(super().close(*args, **options)), tab)
 
     GatedPage.__name__ = GatedPage.__qualname__ = page_class.__name__
     return GatedPage

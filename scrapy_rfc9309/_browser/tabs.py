@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from playwright.async_api import Page
 from scrapy import Request
@@ -17,6 +18,9 @@ from .._base.waiting import TurnedBack
 from .._robots.agents import Agent
 from .crawl import Download
 from .documents import Document, Documents
+
+if TYPE_CHECKING:
+    from .downloads import Downloads
 
 _CLOSED_TABS_KEPT = 64  # for the beacons, popups and workers that outlive them
 
@@ -94,7 +98,9 @@ class Tab:
     closed: bool = False
     #: Another way to close the page, for when Playwright's gets no answer.
     force_close: Callable[[], Awaitable[object]] | None = None
-    downloads_started: Callable[[], Awaitable[None]] | None = None
+    downloads: Downloads | None = None
+    #: Downloads of links that have come to the gate, and that Playwright has yet to report.
+    downloads_due: int = 0
     #: Our replacements for listeners of scrapy-playwright's.
     listeners: dict[object, object] = field(default_factory=dict)
     frames: list[str] = field(default_factory=list)

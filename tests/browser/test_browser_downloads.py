@@ -8,7 +8,7 @@ from scrapy_playwright.page import PageMethod
 from scrapy_rfc9309.testing import Reply
 
 from ..browsing import eventually, render
-from ..support import PRIVATE, redirect, refusal
+from ..support import PRIVATE, delay, given, redirect, refusal
 
 CLICK_ALL = "for (const link of document.links) link.click()"
 
@@ -72,13 +72,14 @@ def test_downloads_of_another_sites_frame_or_popup(site, way):
     assert other.paths == {"/", "/slow", "/last"}
 
 
-def test_downloads_of_a_frame_that_its_parent_fills(site):
+@pytest.mark.parametrize("then", ["", "frames[0].frameElement.remove()"], ids=["kept", "removed"])
+def test_downloads_of_a_frame_that_its_parent_fills(site, then):
     paths = links("/slow", "/private/1", "/private/2", "/last")
     fill = f"const {{document}} = frames[0]; document.body.innerHTML = '{paths}'; {CLICK_ALL}"
     shop = site(PRIVATE, {"/": "<iframe></iframe>", "/slow": Reply(delay=1)})
 
     async def drive(page):
-        await page.evaluate(f"() => {{ {fill} }}")
+        await page.evaluate(f"() => {{ {fill}; {then} }}")
         await eventually(lambda: "/last" in shop.paths)
 
     render([shop.url()], drive)
@@ -99,7 +100,7 @@ def test_the_page_sees_one_navigate_event_for_a_click(site):
     assert seen == [[True, "a"]]
 
 
-def test_a_page_without_scripts_during_a_download(site):
+def test_a_page_without_scripts_during_a_download(site, caplog):
     shop = site(PRIVATE, {"/": links("/slow", "/private"), "/slow": Reply(delay=5)})
 
     async def drive(page):
@@ -112,6 +113,7 @@ def test_a_page_without_scripts_during_a_download(site):
         [shop.url()], drive, meta={"playwright_context_kwargs": {"java_script_enabled": False}}
     )
     assert not forbidden(shop) and outcome.stats["rfc9309/browser/disallowed"] == 1
+    assert caplog.text.count("A context has scripts off") == 1
 
 
 def test_allowed_downloads_arrive_as_they_do_without_the_add_on(site):
@@ -156,6 +158,32 @@ def test_a_download_just_before_the_spider_moves_on(site):
 
     render([shop.url()], drive)
     assert shop.paths == {"/", "/1", "/2", "/next"}
+
+
+@pytest.mark.parametrize("rules", ["", delay(1)], ids=["free", "Crawl-delay"])
+def test_downloads_just_before_the_spider_closes_its_page(site, rules):
+    shop, files = site(rules, {"/": links("/1", "/2"), "/1": "one", "/2": "two"}), []
+
+    async def drive(page):
+        downloads = []
+        page.on("download", lambda download: downloads.append(download))
+        await page.evaluate(CLICK_ALL)
+        await page.close()
+        files.extend([(await each.path()).read_text() for each in downloads])
+
+    render([shop.url()], drive)
+    assert sorted(files) == ["one", "two"]
+
+
+def test_a_download_that_cannot_go_before_its_page_closes_is_logged(site, caplog):
+    shop = site(delay(60), {"/": links("/1")})
+
+    async def drive(page):
+        await page.evaluate(CLICK_ALL)
+        await page.close()
+
+    render([shop.url()], drive, **given(subresource_wait=0.3))
+    assert shop.paths == {"/"} and "its downloads that still waited are lost" in caplog.text
 
 
 def test_the_refusal_of_a_second_download_pauses_its_origin(site):
