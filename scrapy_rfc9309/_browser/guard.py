@@ -86,7 +86,10 @@ class Guard:
         """
         navigation = role is Role.NAVIGATION
         if navigation:
-            visits[0].documents.navigating = True
+            visit = visits[0]
+            visit.documents.navigating = True
+            if visit.going_to and _same(url, visit.going_to):
+                visit.committed, visit.going_to = False, None
         try:
             admitted = await on_loop(self._loop, self._admit(url, visits, role, not_before))
         except Exception as error:

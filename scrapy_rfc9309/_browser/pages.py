@@ -61,7 +61,7 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                 timeout = timeout.total_seconds() * 1000
             limit = navigation_timeout(self) if timeout is None else timeout
             if visit.error is None:
-                visit.committed, visit.stopped = False, None
+                visit.committed, visit.stopped, visit.going_to = False, None, url
                 navigation = asyncio.ensure_future(super().goto(url, *args, timeout=0, **options))
                 try:
                     await _wait(self, navigation, visit, limit, grace, url)
@@ -70,7 +70,7 @@ def _gated(page_class: type[Page], grace: float) -> type[Page]:
                     if visit.goes_again and not visit.error:
                         visit.error = _error_of(navigation)
                 finally:
-                    visit.committed = True
+                    visit.committed, visit.going_to = True, None
                     if visit.error:
                         # It fails by itself, at the latest when the page closes. If that crosses
                         # a cancellation, Playwright 1.53 leaves the error for asyncio to log.

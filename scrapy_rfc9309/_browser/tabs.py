@@ -47,6 +47,8 @@ class Visit:
     closed_early: bool = False
     #: Whether `goto` has its document. Later navigations are started by the page.
     committed: bool = False
+    #: The URL of `goto`, until its request comes. An answer before that is an older navigation's.
+    going_to: str | None = None
     #: Why a navigation that the page started did not go.
     stopped: Exception | None = None
     #: X-Robots-Tag lines of the main frame's responses, which Playwright joins into one.

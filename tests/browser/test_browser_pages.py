@@ -22,6 +22,24 @@ from ..browsing import eventually, render
 from ..support import PRIVATE, given, need, pages, redirect, refusal
 
 
+@pytest.mark.parametrize("path", ["/private", "/hop"])
+def test_a_forbidden_goto_just_as_another_navigation_is_answered(site, path):
+    routes = {"/slow": Reply(body="<p>slow", delay=0.3), "/hop": redirect("/private")}
+    shop, errors = site(PRIVATE, routes), []
+
+    async def drive(page):
+        await page.evaluate("location = '/slow'")
+        await eventually(lambda: "/slow" in shop.paths)
+        time.sleep(1.5)  # so that the answer is heard of only after `goto` has begun
+        try:
+            await page.goto(shop.url(path))
+        except Exception as error:
+            errors.append(type(error))
+
+    render([shop.url()], drive)
+    assert errors == [RobotsDisallowed] and "/private" not in shop.paths
+
+
 def test_refused_pages_all_go_again(site):
     shops = [site("", {"/": [refusal(1, body="<p>no"), "<p>yes"]}) for _ in range(8)]
     outcome = render([shop.url() for shop in shops], CONCURRENT_REQUESTS=4)
