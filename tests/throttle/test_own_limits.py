@@ -1,12 +1,14 @@
 """RFC9309_LIMITS, judged as the site would count."""
 
 import json
+import time
 from datetime import datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
 import scrapy
+from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
 
 from scrapy_rfc9309._throttle.own.entries import read_limits, read_rates
 from scrapy_rfc9309.testing import Reply
@@ -104,6 +106,21 @@ def test_many_origins_share_a_rate_without_circling_through_the_scheduler(site):
     outcome = crawl([url for shop in shops for url in pages(shop, 2)], **limits({"rate": "20/s"}))
     assert len(outcome.fetched) == 60 and outcome.stats["scheduler/enqueued"] < 2.5 * 60
     assert most_in([hit for shop in shops for hit in shop.hits], 1) <= 20
+
+
+@pytest.mark.parametrize("seconds", [1.8, 3])
+def test_a_rate_holds_though_the_event_loop_stalls_as_a_request_leaves(site, seconds):
+    stalls = [seconds]
+
+    class Stalling(HTTP11DownloadHandler):
+        async def download_request(self, request):
+            if "/page/" in request.url and stalls:
+                time.sleep(stalls.pop())
+            return await super().download_request(request)
+
+    shop, entries = site(), limits({"path": "/page/", "rate": "1/s"})
+    crawl(pages(shop, 2), DOWNLOAD_HANDLERS={"http": Stalling}, **entries)
+    assert len(shop.pages) == 2 and shop.gaps[0] >= 1
 
 
 def test_a_limited_route_holds_up_no_other_and_is_kept_for_a_later_run(site):

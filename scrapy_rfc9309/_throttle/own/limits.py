@@ -16,6 +16,7 @@ from .entries import Hours, Rate
 _ASK_AGAIN_AFTER = 0.05  # while requests of other workers hold what is left
 _LATEST_ARRIVAL = 1.0  # seconds after leaving by which a request is taken to have reached its site
 _CLAIM_LASTS = 0.5
+_TICK, _LEAST_STALL = 0.25, 0.05  # a tick that comes late shows that the event loop has stalled
 # Round trips include handshakes and a busy event loop, which a later request may be spared.
 _ANSWERS_TO_KNOW_LATENCY, _AVOIDABLE_LATENCY = 20, 0.1
 # A worker renews its open requests' places, so that those of a killed one come back.
@@ -140,10 +141,15 @@ class Window(_Counter):
         super().__init__(context, key, cause, counter, rate.requests, rate.seconds)
         self._name, self._rate, self._costs = name, rate, costs
         self._sent_at: dict[Permit, float] = {}
+        #: When each open request is taken to have reached its site.
+        self._arrives_by: dict[Permit, float] = {}
+        self._ticker: Timer | None = None
         self._quickest, self._answers = inf, 0
 
     def sent(self, permit: Permit, now: float) -> None:
-        self._sent_at[permit] = now
+        self._sent_at[permit], self._arrives_by[permit] = now, now + _LATEST_ARRIVAL
+        if not self._ticker:
+            self._tick(now)
 
     def release(self, permit: Permit, now: float) -> None:
         if (sent_at := self._sent_at.pop(permit, None)) is None:
@@ -152,13 +158,27 @@ class Window(_Counter):
         self._quickest, self._answers = min(self._quickest, now - sent_at), self._answers + 1
         known = self._answers >= _ANSWERS_TO_KNOW_LATENCY
         arrived_at = now - (0.9 * max(self._quickest - _AVOIDABLE_LATENCY, 0) if known else 0)
-        left = min(arrived_at, sent_at + _LATEST_ARRIVAL) + self._window - now
+        left = min(arrived_at, self._arrives_by.pop(permit)) + self._window - now
+        if self._ticker and not self._sent_at:
+            self._ticker.cancel()
+            self._ticker = None
         self._store.write([self._hold(permit, self._units(permit) if left > 0 else 0, left)])
         if self._full[0] is Reason.BUSY:
             self._look_again()
 
     def rate(self, permit: Permit) -> float:
         return self._capacity / self._window
+
+    def _tick(self, due: float) -> None:
+        """No request is written while the event loop stalls, so it arrives that much later."""
+        now = self._clock.now()
+        if now - due > _LEAST_STALL:
+            for permit, moment in self._arrives_by.items():
+                if moment > due - _TICK:
+                    self._arrives_by[permit] = min(moment + now - due, now + _LATEST_ARRIVAL)
+                    lease = self._lease(permit)
+                    self._store.write([self._hold(permit, self._units(permit), lease)])
+        self._ticker = self._clock.call_at(now + _TICK, lambda: self._tick(now + _TICK))
 
     def _units(self, permit: Permit) -> int:
         if not self._costs:
