@@ -3,9 +3,12 @@
 import select
 import socket
 import threading
+import time
 from contextlib import suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
 from urllib.parse import urlsplit
+
+from scrapy_rfc9309._base.tls import HANDSHAKE_DELAY
 
 LOGIN = {"username": "joe", "password": "secret"}
 _AUTHORIZATION = b"proxy-authorization: basic am9lonnly3jlda=="
@@ -63,6 +66,8 @@ class _Handler(StreamRequestHandler):
             for source in select.select([site, self.connection], [], [])[0]:
                 if not (data := source.recv(65536)):
                     return
+                if source is site and data.startswith(b"\x16"):
+                    time.sleep(HANDSHAKE_DELAY)
                 (self.connection if source is site else site).sendall(data)
 
 

@@ -14,6 +14,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+#: Seconds for a proxy on loopback to wait before it answers a TLS handshake. The driver of
+#: Playwright 1.66 drops some connections if the answer comes within a millisecond.
+HANDSHAKE_DELAY = 0.03
+
 
 def self_signed(name: str) -> tuple[bytes, str]:
     """Return a new key with its certificate as PEM, and the key's hash as Chromium writes it."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import socket
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .._base.origins import origin_of
+from .._base.tls import HANDSHAKE_DELAY
 from .site import Handler, Reply, Server, Site, with_tls
 
 _TLS_HANDSHAKE = b"\x16"
@@ -61,6 +63,7 @@ class _ProxyHandler(Handler):
         secure = self.connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE  # `ws:` is not
         self._tunnel, self.close_connection = f"http{'s' * secure}://{self.path}", False
         if secure:
+            time.sleep(HANDSHAKE_DELAY)
             super().finish()
             self.request = with_tls(self.request)
             self.setup()

@@ -15,7 +15,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from ..._admission import Handling
-from ..._base.tls import throwaway_certificate
+from ..._base.tls import HANDSHAKE_DELAY, throwaway_certificate
 from ..expected import Expected
 from ..guard import Guard, Role
 from ..timeouts import bounded, first_of
@@ -106,6 +106,8 @@ class Relay(ABC):
                 return self._warn(_STRANGER)
             target = await _socks_target(browser, grant=True)
             scheme = "https" if await browser.peek(1) == _TLS_HANDSHAKE else "http"
+            if peer is Peer.DRIVER and scheme == "https":
+                await asyncio.sleep(HANDSHAKE_DELAY)
             connection = Connection(
                 Channel(browser, h11.SERVER), f"{scheme}://{target}", peer, stack
             )
