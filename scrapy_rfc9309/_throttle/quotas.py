@@ -13,6 +13,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
+from .._base.requests import Kind
 from .announced import AnnouncedQuota
 from .answers import Answer
 from .limit import Permit
@@ -91,9 +92,12 @@ class Quotas:
             quota.stated(permit, now, stated, refused, served)
             self.has_news |= refused
             yield quota, stated
-        for policy in held.keys() - policies if served else ():
-            held[policy].not_stated(permit)
         known = account.routes.seen.get(route)
+        # Only a page that would have announced a quota shows that the site has dropped it.
+        if served and permit.request.kind is not Kind.ROBOTS:
+            for policy in held.keys() - policies:
+                if not held[policy].routes or policy in (known or ()):
+                    held[policy].not_stated(permit)
         if known != policies and (policies or known is None or checked):
             account.routes.learn(route, policies)
         if policies and policies.isdisjoint(account.first_policies or policies):

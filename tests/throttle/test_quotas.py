@@ -19,7 +19,7 @@ from scrapy_rfc9309._throttle.quota import Balance
 from scrapy_rfc9309._throttle.quota_headers import Quota
 from scrapy_rfc9309.testing import Reply
 
-from ..support import assert_quiet, crawl, finish, once, pages, refusal, served, start
+from ..support import assert_quiet, crawl, finish, once, pages, refusal, served, start, until
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 
@@ -80,6 +80,19 @@ def test_one_request_checks_a_quota_for_the_whole_fleet(site, worker, shared_sto
     for each in [worker(pages(shop, 90)[n::3], RFC9309_STORE=shared_store) for n in range(3)]:
         each.wait()
     assert (len(served(shop)), refused(shop)) == (40, 1)
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["unnamed", "named"])
+def test_a_workers_robots_txt_does_not_make_it_forget_the_fleets_quota(site, worker, named):
+    shop = site("", {"*": windows(3, 7200, lambda hit: "core", named)})
+    urls = pages(shop, 5)
+    fleet = {"RFC9309_STORE": None, "DEFAULT_REQUEST_HEADERS": {"X-Api-Key": "made-up"}}
+    crawl(urls[:1], **fleet)
+    late = worker(urls[4:], DOWNLOAD_DELAY=5, RANDOMIZE_DOWNLOAD_DELAY=False, **fleet)
+    until(lambda: len(shop.robots_hits) == 2)
+    crawl(urls[1:4], **fleet)
+    late.wait()
+    assert (len(served(shop)), refused(shop)) == (3, 1)
 
 
 def test_a_page_that_a_refusal_overtakes_in_a_fetching_middleware_checks_no_quota(site):
