@@ -89,7 +89,8 @@ def _settings(sites, folder, number, run):
     if "default" in project.secrets:
         settings["DEFAULT_REQUEST_HEADERS"] = {"Accept": "*/*", "X-Customer": "s3cret-default"}
     if project.media:
-        (folder / "files").mkdir(exist_ok=True)  # Scrapy's workers would race to make it
+        # Scrapy's workers would race to make it.
+        (folder / "files/full").mkdir(parents=True, exist_ok=True)
         settings |= {"ITEM_PIPELINES": {worker.Files: 1}, "FILES_STORE": "files"}
     if project.mode == "observe":  # which the project's own requests cannot reach
         settings["CLOSESPIDER_PAGECOUNT"] = len(sites.plan.pages) + 1

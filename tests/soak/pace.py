@@ -12,6 +12,8 @@ from .rules import files_of
 SILENCE = 1.5
 #: Seconds for which a signature is good.
 FRESH = 5
+#: Seconds in which a worker hears of another's pause, as docs/benchmarks.md has it.
+NEWS = 0.1
 
 
 def _surely_reaches(order, entry):
@@ -29,6 +31,7 @@ def pauses(crawl):
                 after = entry.time - order.hit.answered
                 # Only the refused request's next try, and a later run, surely left afterwards.
                 sure = entry.key == order.key and crawl.sites.is_page(entry)
+                sure = sure and (entry.sender == order.sender or after > NEWS)
                 sure = sure or entry.sender[1] != order.sender[1]
                 if (0 if sure else SLACK) < after < order.wait - 0.01:
                     what = order.answer.split()[0]
