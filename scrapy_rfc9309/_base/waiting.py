@@ -70,7 +70,7 @@ class TurnedBack(Exception):
 class Ticket:
     __slots__ = ("event", "key", "left", "order")
 
-    def __init__(self, key: Hashable, order: tuple[int, int]) -> None:
+    def __init__(self, key: Hashable, order: tuple[float, int]) -> None:
         self.key, self.order, self.left = key, order, False
         self.event = Event()
 
@@ -81,13 +81,13 @@ class Ticket:
 class WaitQueues(dict[Hashable, list[Ticket]]):
     """A queue of waiters for each key, by priority. Only the first of each is ever woken."""
 
-    def join(self, key: Hashable, order: tuple[int, int]) -> Ticket:
+    def join(self, key: Hashable, order: tuple[float, int]) -> Ticket:
         """A lower `order` goes first."""
         ticket = Ticket(key, order)
         heappush(self.setdefault(key, []), ticket)
         return ticket
 
-    def has_earlier(self, key: Hashable, order: tuple[int, int]) -> bool:
+    def has_earlier(self, key: Hashable, order: tuple[float, int]) -> bool:
         return key in self and self[key][0].order < order
 
     def is_first(self, ticket: Ticket) -> bool:

@@ -372,6 +372,36 @@ def test_concurrent_requests_holds_when_thousands_of_waiters_wake_together(site)
     assert kinds == {True, False} and most_at_once(proxy) == 4
 
 
+@pytest.mark.parametrize("quota", [{}, {"RateLimit-Remaining": "0"}], ids=["pause", "quota"])
+def test_pages_do_not_wait_for_all_the_fetches_that_a_pause_has_held(site, quota):
+    used_up = Reply(429, headers={"Retry-After": "3", **quota})
+    proxy = site("", {"*": ["", used_up, Reply(delay=0.03)]})
+    held = [f"http://shop.example:{port}/" for port in range(2000, 2100)]
+    others = [f"http://other.example/{number}" for number in range(3)]
+
+    class Crowd(Probe):
+        async def start(self):
+            yield self.request("http://shop.example/")
+            once(lambda: self.crawler.stats.get_value("rfc9309/pauses"), lambda: self.add(held))
+            once(lambda: len(proxy.hits) > 8, lambda: self.add(others))
+
+        def add(self, urls):
+            for url in urls:
+                request = self.request(url)
+                request.meta["download_slot"] = url
+                self.crawler.engine.crawl(request)
+
+    limits = {"CONCURRENT_REQUESTS": 4, "RFC9309_SCOPE": "host"}
+    outcome = crawl(spider=Crowd, meta={"proxy": proxy.url("")}, **limits)
+    assert set(outcome.fetched) == {"http://shop.example/", *held, *others}
+    asked = [hit.path for hit in proxy.hits]
+    fetches = [index for index, url in enumerate(asked) if url.endswith("robots.txt")]
+    early = set(asked[: fetches[90]])
+    assert early >= set(others)
+    if quota:  # without one, the refusal slows the host's pages, and not its robots.txt
+        assert len(early.intersection(held)) > 10
+
+
 class MediaSpider(Probe):
     def parse(self, response):
         yield {"file_urls": self.files}
