@@ -85,6 +85,32 @@ def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site, signer):
         assert not [key for key in response.meta if "rfc9309" in key or key == "retry_times"]
 
 
+class EveryUrlOnce:
+    def process_request(self, request):
+        return (
+            None
+            if "?" in request.url
+            else request.replace(url=f"{request.url}?at={time.monotonic()}")
+        )
+
+
+class Slow:
+    async def process_request(self, request):
+        await asyncio.sleep(request.meta.get("slow", 0))
+
+
+@pytest.mark.parametrize("signer", [EveryTime, HeaderOnce, EveryUrlOnce])
+def test_robots_txt_leaves_with_a_fresh_signature_after_a_pause(site, signer):
+    first, second = site([refusal(4), ""]), site()
+    requests = [first.url("/"), scrapy.Request(second.url("/"), meta={"slow": 0.7})]
+    middlewares = {signer: 543, Slow: 540}
+    outcome = crawl(requests, DOWNLOADER_MIDDLEWARES=middlewares, RFC9309_SCOPE="host")
+    assert len(outcome.fetched) == 2
+    asked = second.hits[0]
+    assert asked.path.startswith("/robots.txt") and asked.time > first.hits[0].time + 4
+    assert asked.time - signed_at(asked) < 2.9
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"JOBDIR": "job"}, {"RFC9309_LIMITS": [{"rate": "1/s", "per": "query:key"}]}],

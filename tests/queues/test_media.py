@@ -3,6 +3,7 @@
 import json
 import logging
 import signal
+import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -120,6 +121,24 @@ def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
     assert stored() < 3 and "giving up" not in first.log
     worker([], **job).wait()
     assert stored() == 3 and len(served(cdn)) == 3
+
+
+@pytest.mark.parametrize("answer", [refusal(30), Reply(503)], ids=["429", "503"])
+def test_a_stop_between_two_tries_at_robots_txt_loses_no_page_or_file(site, caplog, answer):
+    cdn, other = site(answer), site(answer)
+    shop, job = shop_of(site, cdn), JOB | {"RETRY_TIMES": 50, "RFC9309_STORE": "memory://"}
+
+    def both_wait():
+        hits = cdn.hits[:1] + other.hits[:1]
+        return len(hits) == 2 and all(0 < hit.answered < time.monotonic() - 0.2 for hit in hits)
+
+    first = crawl_until(both_wait, pages(shop, 3) + pages(other, 3), spider=Shop, **job)
+    assert not first.errors
+    cdn.routes["/robots.txt"] = ""
+    other.routes |= {"/robots.txt": "", "*": ""}
+    crawl(spider=Shop, **job, **a_day_later())
+    assert stored() == 3 and len(served(other)) == 3
+    assert_nothing_given_up(caplog)
 
 
 @pytest.mark.parametrize("seconds", [600, 7200])

@@ -72,6 +72,15 @@ def test_a_pause_that_holds_back_robots_txt_is_a_pause_and_no_outage(site, job):
     assert outcome.error_types() == ([] if job else [OriginPaused] * 3)
 
 
+def test_a_retry_after_for_robots_txt_past_the_longest_pause_ends_the_run(site):
+    shop = site([refusal(100), ""])
+    job = {"JOBDIR": "job", "RFC9309_MAX_PAUSE": 10, "RFC9309_STORE": "memory://"}
+    first = crawl(pages(shop, 3), **job)
+    assert first.stats["finish_reason"] == "robots_unreachable" and not first.errors
+    assert len(shop.hits) == 1
+    assert sorted(crawl(**job).fetched) == pages(shop, 3)
+
+
 def test_a_job_keeps_what_an_outage_outlasts(site, persistent):
     shop = site([Reply(503), ""])
     first = crawl(pages(shop, 10), **persistent, **SHORT)

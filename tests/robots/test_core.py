@@ -83,7 +83,7 @@ def test_by_default_requests_wait_for_two_more_fetches():
     robots, waits = RobotsState(), []
     for moment in (0, 302, 604):
         robots.fail(FetchError("answered 500"), moment, 300)
-        waits.append(robots.worth_waiting(600))
+        waits.append(robots.worth_waiting(600, 3600))
     assert waits == [True, True, False]
 
 

@@ -9,6 +9,7 @@ from collections import deque
 from email.utils import formatdate
 from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import scrapy
@@ -400,6 +401,32 @@ def test_pages_do_not_wait_for_all_the_fetches_that_a_pause_has_held(site, quota
     assert early >= set(others)
     if quota:  # without one, the refusal slows the host's pages, and not its robots.txt
         assert len(early.intersection(held)) > 10
+
+
+def test_held_fetches_go_by_the_priority_of_their_pages(site):
+    proxy = site("", {"*": ["", refusal(3), Reply(delay=0.2), ""]})
+
+    class Crowd(Probe):
+        async def start(self):
+            yield self.request("http://shop.example/")
+            once(lambda: self.crawler.stats.get_value("rfc9309/pauses"), self.add)
+
+        def add(self, priority=0):
+            # One at a time, so that the scheduler does not sort them.
+            request = self.request(f"http://shop.example:{2000 + priority}/")
+            self.crawler.engine.crawl(request.replace(priority=priority))
+            if priority < 9:
+                call_later(0.03, self.add, priority + 1)
+
+    limits = {
+        "CONCURRENT_REQUESTS": 1,
+        "CONCURRENT_REQUESTS_PER_DOMAIN": 20,
+        "RFC9309_SCOPE": "host",
+    }
+    assert len(crawl(spider=Crowd, meta={"proxy": proxy.url("")}, **limits).fetched) == 11
+    ports = [urlsplit(hit.path).port for hit in proxy.hits if hit.path.endswith("robots.txt")]
+    held = ports[2:]  # the first to wake may find the connection free
+    assert len(held) == 9 and held == sorted(held, reverse=True)
 
 
 class MediaSpider(Probe):

@@ -24,15 +24,13 @@ from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filte
 from ...exceptions import OriginPaused
 from .download import Download
 from .media import working_for
-from .signing import STALE_AFTER, Signing
+from .signing import MOST_PASSES, MOST_PASSES_UNDER_A_DELAY, STALE_AFTER, Signing
 
 if TYPE_CHECKING:
     from .downloads import Downloads
 
 _SLOW_FETCH = 1.0
 _MARKS = frozenset({"robots_delay", REFUSALS, PASSES, NOT_BEFORE, HELD_BY})
-# A middleware that logs in for each request causes a wait at each pass, so passes are few.
-_MOST_PASSES, _MOST_PASSES_UNDER_A_DELAY = 5, 1
 
 
 class QueuedDownload(Download):
@@ -181,7 +179,7 @@ class QueuedDownload(Download):
             # A limit that the request's bucket is not for must not hold that bucket back.
             known = ("", "delay", self._held_by)
             in_bucket = self.bucket and wait.key in self.bucket.key
-            late_limit = wait.key not in known and not in_bucket and self._passes < _MOST_PASSES
+            late_limit = wait.key not in known and not in_bucket and self._passes < MOST_PASSES
             if (self._passed_at or (self._in_queue and not wait.too_long)) and not late_limit:
                 return None
         if wait.key and wait.key != "delay":
@@ -203,7 +201,7 @@ class QueuedDownload(Download):
         if not 0 < self._signed_at() < self._all.now() - STALE_AFTER:
             return False
         delayed = attempt.verdict and attempt.verdict.spacing and attempt.verdict.spacing.gap
-        return self._passes < (_MOST_PASSES_UNDER_A_DELAY if delayed else _MOST_PASSES)
+        return self._passes < (MOST_PASSES_UNDER_A_DELAY if delayed else MOST_PASSES)
 
     def _signed_at(self) -> float:
         """Return 0 if no middleware can have signed the request yet."""

@@ -20,6 +20,8 @@ from ..._queues.requeue import SIGNATURE
 
 #: Seconds after which a middleware's signature or token may have expired.
 STALE_AFTER = 2.0
+# A middleware that logs in for each request causes a wait at each pass, so passes are few.
+MOST_PASSES, MOST_PASSES_UNDER_A_DELAY = 5, 1
 _SIGNS_NOTHING = re.compile(rb"Accept|Cookie|If-|Proxy-|Referer|User-Agent").match
 _NOT_THEIRS = ("_rfc9309", "retry_times", "robots_delay")
 
