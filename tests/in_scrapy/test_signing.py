@@ -11,7 +11,7 @@ from scrapy_rfc9309 import OriginPaused
 from scrapy_rfc9309.testing import Reply
 
 from ..browsing import render
-from ..support import Probe, crawl, delay, pages, refusal, served
+from ..support import Probe, crawl, delay, pages, redirect, refusal, served
 from ..test_formats import redis_settings
 
 in_url = re.compile(r"at=([\d.]+)").search
@@ -83,6 +83,36 @@ def test_a_request_leaves_with_a_fresh_signature_after_a_pause(site, signer):
     for response in outcome.responses:
         assert response.request.url == response.url and not response.request.dont_filter
         assert not [key for key in response.meta if "rfc9309" in key or key == "retry_times"]
+
+
+@pytest.mark.parametrize("signer", [EveryTime, HeaderOnce])
+@pytest.mark.parametrize("robots", [Reply(delay=3), [refusal(3), ""]], ids=["slow", "429"])
+def test_a_middleware_that_comes_before_ours_signs_again(site, signer, robots):
+    shop = site(robots)
+    assert len(crawl(pages(shop, 2), DOWNLOADER_MIDDLEWARES={signer: 50}).fetched) == 2
+    assert oldest_signature(shop) < 2.9
+
+
+@pytest.mark.parametrize("position", [50, 543])
+def test_a_redirect_that_has_waited_is_signed_again(site, position):
+    moved = site([refusal(3), ""])
+    shop = site("", {"*": redirect(moved.url("/new"))})
+    outcome = crawl(pages(shop, 1), DOWNLOADER_MIDDLEWARES={HeaderOnce: position})
+    assert outcome.fetched == [moved.url("/new")] and oldest_signature(moved) < 2.9
+
+
+def test_a_redirect_that_has_waited_gets_no_key_that_scrapy_took_off(site):
+    class KeyOnce(HeaderOnce):
+        def process_request(self, request):
+            if "/robots.txt" not in request.url and not request.meta.get("keyed"):
+                request.headers["Authorization"], request.meta["keyed"] = "Bearer key", True
+                super().process_request(request)
+
+    moved = site([refusal(3), ""])
+    shop = site("", {"*": redirect(moved.url("/new"))})
+    assert crawl(pages(shop, 1), DOWNLOADER_MIDDLEWARES={KeyOnce: 543}).fetched
+    (hit,) = moved.pages
+    assert "authorization" not in hit.headers and signed_at(hit) == signed_at(shop.pages[0])
 
 
 class EveryUrlOnce:

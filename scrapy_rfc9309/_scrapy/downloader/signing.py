@@ -68,8 +68,7 @@ class Signing:
         """Take in what the middlewares have made of the request. Return whether they signed it."""
         url, body, headers, meta = self._before
         headers = _replaced(headers, dict(after.headers.items()), eq)
-        signs = (name for name in headers if not (_SIGNS_NOTHING(name) or name in self._defaults))
-        changed = (after.url, after.body) != (url, body) or any(signs)
+        changed = (after.url, after.body) != (url, body) or any(map(self._may_sign, headers))
         if not (changed and _is_same_page(url, after.url)):
             return False
         meta = _replaced(meta, after.meta, is_)
@@ -90,6 +89,20 @@ class Signing:
     def mark(self, queued: Request) -> None:
         if self._signature:
             queued.meta[SIGNATURE] = list(self._signature)
+
+    def mark_redirect(self, target: Request, now: float) -> None:
+        """A redirect copies its source's signed headers, which may expire while it waits.
+
+        Nothing else is undone, or a key that Scrapy has kept from another host could come back.
+        """
+        before = self._signature.headers if self._signature else {}
+        added = [name for name, value in before.items() if value is None and self._may_sign(name)]
+        if copied := {name: None for name in added if name in target.headers}:
+            signature = _Signature(target.url, now, False, target.url, target.body, copied, {})
+            target.meta[SIGNATURE] = list(signature)
+
+    def _may_sign(self, header: bytes) -> bool:
+        return not (_SIGNS_NOTHING(header) or header in self._defaults)
 
 
 def _is_same_page(plain: str, signed: str) -> bool:
