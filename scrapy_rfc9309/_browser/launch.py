@@ -28,8 +28,9 @@ _Launched = TypeVar("_Launched", Browser, BrowserContext)
 
 _UNCHECKED = "{}, so these are NOT checked against robots.txt or throttled: {}"
 _PAST_ROUTES = (
-    "redirect hops, downloads, beacons sent on leaving a page, shared and service workers, "
-    "WebSockets from workers, speculation rules, and requests that a route of your own continues"
+    "redirect hops, downloads, requests sent as a page is left or closed, shared and service "
+    "workers, WebSockets from workers, speculation rules, and requests that a route of your own "
+    "continues"
 )
 _WORKER_SOCKETS = "WebSockets from workers"
 _REMOTE = "A remote browser takes no launch flags", f"speculation rules, and {_WORKER_SOCKETS}"

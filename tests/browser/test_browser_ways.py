@@ -25,7 +25,8 @@ WAYS = {
     "stylesheet": "<link rel=stylesheet href=URL>",
     "prefetch": "<link rel=prefetch href=URL>",
     "fetch": "<script>fetch('URL')</script>",
-    "event-source": "<script>new EventSource('URL')</script>",
+    # An EventSource that reconnected could do so as the page is left, which is a way of its own.
+    "event-source": "<script>new EventSource('URL').onerror = event => event.target.close()</script>",
     "redirect-hop": "<img src=/hopURL>",
     "frame": "<iframe src=URL></iframe>",
     "other-sites-frame": "<iframe src=OTHERURL></iframe>",
