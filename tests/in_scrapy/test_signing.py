@@ -115,6 +115,19 @@ def test_a_redirect_that_has_waited_gets_no_key_that_scrapy_took_off(site):
     assert "authorization" not in hit.headers and signed_at(hit) == signed_at(shop.pages[0])
 
 
+@pytest.mark.parametrize("position", [50, 544])
+def test_a_redirect_that_is_signed_again_keeps_a_header_that_is_set_only_once(site, position):
+    class KeyOnce:
+        def process_request(self, request):
+            if not request.meta.get("keyed"):
+                request.headers["X-Client"], request.meta["keyed"] = "shop", True
+
+    shop = site("", {"/page/0": redirect("/new", **{"Retry-After": "3"})})
+    crawl(pages(shop, 1), DOWNLOADER_MIDDLEWARES={KeyOnce: 543, HeaderOnce: position})
+    assert [hit.headers.get("x-client") for hit in shop.pages] == ["shop", "shop"]
+    assert oldest_signature(shop) < 2.9
+
+
 class EveryUrlOnce:
     def process_request(self, request):
         return (

@@ -216,7 +216,9 @@ class QueuedDownload(Download):
     def _passed_middlewares(self) -> Request | None:
         """Return a request if this one is not to be sent."""
         signing, now = self._signing, self._all.now()
-        if signing and not signing.note(self.request, now) and signing.old:
+        if signing and signing.note(self.request, now):
+            signing.keep_unrenewed_headers()
+        elif signing and signing.old:
             self.goes_round = True
             return self.requeue(instead=signing.keep_old())
         self._passed_at, self._waited, self._in_queue = now, False, False

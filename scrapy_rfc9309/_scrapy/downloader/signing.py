@@ -43,6 +43,7 @@ class Signing:
 
     #: The request with its old signature, until the middlewares have made a new one.
     old: Request | None = None
+    _undone: Mapping[bytes, list[bytes]] = {}  # the headers of that signature
 
     def __init__(self, request: Request, now: float, default_headers: Headers) -> None:
         self._defaults = default_headers
@@ -51,6 +52,8 @@ class Signing:
         self.renewing = bool(signature and signature.renewed)
         if signature and now > signature.signed_at + STALE_AFTER:
             self.old, self.renewing = request.copy(), True
+            signed = filter(self._may_sign, signature.headers)
+            self._undone = {name: request.headers.getlist(name) for name in signed}
             if (request.url, request.body) != (signature.url, signature.body):
                 request = request.replace(url=signature.url, body=signature.body)
             _put_back(request.headers, signature.headers)
@@ -80,6 +83,12 @@ class Signing:
         self.old = None
         return True
 
+    def keep_unrenewed_headers(self) -> None:
+        """One middleware may sign again while another sets its header only once."""
+        for name, values in self._undone.items():
+            if values:
+                self.request.headers.setlistdefault(name, values)
+
     def keep_old(self) -> Request:
         """The middlewares sign only once, and an old signature is better than none."""
         assert self.old
@@ -93,7 +102,7 @@ class Signing:
     def mark_redirect(self, target: Request, now: float) -> None:
         """A redirect copies its source's signed headers, which may expire while it waits.
 
-        Nothing else is undone, or a key that Scrapy has kept from another host could come back.
+        The meta stays, or a middleware could add a key that Scrapy took off for another host.
         """
         before = self._signature.headers if self._signature else {}
         added = [name for name, value in before.items() if value is None and self._may_sign(name)]
