@@ -22,7 +22,8 @@ _MOST_STAND_INS = 64
 
 # A URL inside a URL has its delimiters escaped, once for each level. "*" is for patterns.
 _ESCAPE = "%(?:25){0,4}"
-_NAME = rf"(?:[\w.\[\]-]|{_ESCAPE}(?:2[DE]|3\d|[4-7][0-9A-F])){{1,80}}"
+# A name may have any character but a delimiter, as in "$$app_token" and "auth:key".
+_NAME = rf'(?:[^?&;#*=/%"<>\s]|{_ESCAPE}(?!2[356F]|3[BDF])[0-9A-F]{{2}}){{1,80}}'
 _PARAMETER = re.compile(
     rf"([?&;#*=]|{_ESCAPE}(?:3[FBD]|2[36]))(?=({_NAME})(=|{_ESCAPE}3D))", re.IGNORECASE
 )
@@ -31,17 +32,20 @@ _NESTED_USERINFO = re.compile(
 )
 _ESCAPED = re.compile(rf"{_ESCAPE}([0-9A-Fa-f]{{2}})")
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])").findall
-# These are also the ends of ordinary words ("monkey", "bypass"), so they must stand alone.
+_VERSION = re.compile(r"[_.-]?[vV]\d+$")
+# These are too short to count as the end of a longer word, so they must stand alone.
 _SECRET_WORDS = re.compile(
-    r"keys?|sig|sign|o?auth|pass|pw|psw|sid|sess|sas|ak|otp|pin|mac|ticket|appid|hdnts|hdnea"
+    r"(?:api)?sign?|pw|psw|sid|sess|sas|ak|tkn?|otp|pin|mac|ticket|appid|hdnts|hdnea"
 ).fullmatch
 _SECRET_ENDINGS = re.compile(
-    r"(?:token|secret|passw(?:or)?d|passphrase|passcode|pwd|signature|credential|jwt|hmac|bearer"
-    r"|authori[sz]ation|assertion|verifier|samlresponse|session|sess(?:ion)?id|accessid|keypairid"
-    r"|(?:auth|access)code|(?:api|app|access|account|auth|client|consumer|developer|licen[cs]e"
-    r"|master|pass|private|secret|service|sess|session|shared|signing|subscription|user|ws)key"
-    r")(?:s|id|value|hash)?$"
+    r"(?:key|token|secret|auth|pass|passw(?:or)?d|passphrase|passcode|pwd|signature|credential|jwt"
+    r"|hmac|bearer|authori[sz]ation|assertion|verifier|samlresponse|session|sess(?:ion)?id"
+    r"|accessid|keypairid|(?:auth|access)code)(?:s|id|value|hash)?$"
 ).search
+_ORDINARY_WORDS = re.compile(
+    r"(?:(?:mon|don|tur|turn|hoc|joc|whis|hot)keys?|(?:by|com|encom|over|under|sur|tres)pass)"
+).fullmatch
+_NAMES_A_PASSWORD = re.compile(r"pass|pw|psw", re.IGNORECASE).search
 
 
 def masked(text: str) -> str:
@@ -56,8 +60,8 @@ def masked(text: str) -> str:
         text = _NESTED_USERINFO.sub(r"\1", text)
     pieces: list[str] = []
     done = 0
-    for _, start, end in _secrets(text):
-        pieces += text[done:start], _mask(text[start:end])
+    for name, start, end in _secrets(text):
+        pieces += text[done:start], _mask(name, text[start:end])
         done = end
     return "".join(pieces) + text[done:]
 
@@ -75,13 +79,23 @@ def may_hold_secret(text: str) -> bool:
     return "=" in text or "%" in text or "@" in text
 
 
+def names_a_secret(text: str) -> bool:
+    """Return whether a word of `text`, such as a form or a JSON body, is the name of a key."""
+    return any(map(_is_secret, re.findall(r"\w{1,80}", _unescaped(text))))
+
+
+def private_hash(octets: bytes) -> str:
+    """Return 16 hex digits that only this machine can compute, so no guess can be confirmed."""
+    return blake2s(octets, digest_size=8, key=_machine_key(), person=b"rfc9309").hexdigest()
+
+
 def secret_values(text: str) -> dict[str, dict[str, list[str]]]:
     """Return what `text` gives to parameters that are masked: by name, and then by mask."""
     values: dict[str, dict[str, list[str]]] = {}
     for name, start, end in _secrets(text):
         value = text[start:end]
         # A logged override has the mask itself, where robots.txt has the value.
-        forms = values.setdefault(name, {}).setdefault(_mask(value), [])
+        forms = values.setdefault(name, {}).setdefault(_mask(name, value), [])
         if value not in forms:
             forms.append(value)
     return values
@@ -127,30 +141,33 @@ def _secrets(text: str) -> Iterator[tuple[str, int, int]]:
 def _end_of_value(escape: str, in_path: bool) -> re.Pattern[str]:
     """`escape` is "%" in a URL that is inside another, "%25" a level deeper, and else empty."""
     ends = [r'[&#\s"<>]', r";(?=[\w.-]{1,80}=[^=&])"]
-    ends += [rf"%(?:25){{0,{len(escape) // 2}}}2[36]"] * bool(escape) + [r"\?"] * in_path
+    if escape:
+        ends.append(rf"%(?:25){{0,{len(escape) // 2}}}2[36]")
+    if in_path:
+        ends.append(r"\?")
     return re.compile("|".join(ends))
 
 
 @lru_cache(maxsize=4096)
 def _is_secret(name: str) -> bool:
-    words = _WORDS(_unescaped(name))
-    whole = "".join(words).lower()
-    return bool(words) and bool(
-        _SECRET_WORDS(whole) or _SECRET_WORDS(words[-1].lower()) or _SECRET_ENDINGS(whole)
-    )
+    words = [word.lower() for word in _WORDS(_VERSION.sub("", _unescaped(name)))]
+    if not words or _ORDINARY_WORDS(words[-1]):
+        return False
+    whole = "".join(words)
+    return bool(_SECRET_WORDS(whole) or _SECRET_WORDS(words[-1]) or _SECRET_ENDINGS(whole))
 
 
 def _unescaped(text: str) -> str:
     return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), text)
 
 
-def _mask(value: str) -> str:
+def _mask(name: str, value: str) -> str:
     if _MASK.fullmatch(value):
         return value
-    # With a plain hash, a reader could try out short values until one fits.
-    key = b"" if len(_unescaped(value)) >= _LONG else _machine_key()
     octets = value.encode(errors="backslashreplace")
-    return "MASKED-" + blake2s(octets, digest_size=8, key=key, person=b"rfc9309").hexdigest()
+    if len(_unescaped(value)) < _LONG or _NAMES_A_PASSWORD(name):
+        return "MASKED-" + private_hash(octets)
+    return "MASKED-" + blake2s(octets, digest_size=8, person=b"rfc9309").hexdigest()
 
 
 @cache
@@ -159,6 +176,6 @@ def _machine_key() -> bytes:
     identity = ""
     with suppress(OSError, ValueError):
         identity = Path("/etc/machine-id").read_text("ascii").strip()
-    if not identity and not (address := uuid.getnode()) & 1 << 40:  # the bit marks a random one
-        identity = str(address)
+    # Without a hardware address either, getnode() is random. A host name alone could be guessed.
+    identity = identity or str(uuid.getnode())
     return blake2s(ascii((identity, platform.node())).encode()).digest()

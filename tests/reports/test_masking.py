@@ -5,10 +5,16 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from scrapy import Request
+from scrapy.utils.request import fingerprint as scrapy_fingerprint
 
+from scrapy_rfc9309._base import masking
 from scrapy_rfc9309._base.masking import masked
+from scrapy_rfc9309._base.requests import OutgoingRequest
+from scrapy_rfc9309._reports.fingerprints import fingerprint
 from scrapy_rfc9309.exceptions import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
 
@@ -22,6 +28,9 @@ LOG = {"RFC9309_AUDIT_LOG": "audit.jsonl"}
     [
         *(f"http://h/?{name}={{}}&page=2" for name in ("key", "aPiKeY", "user%5Bpassword%5D")),
         *(f"http://h/?page=2&{name}={{}}" for name in ("sig", "X-Amz-Credential", "PHPSESSID")),
+        *(f"http://h/?{name}={{}}" for name in ("$$app_token", "%24%24app_token", "auth:key")),
+        *(f"http://h/?{name}={{}}" for name in ("registrationkey", "userpass", "token_v2")),
+        "http://h/?url=http%3A%2F%2Fi%2F%3F%2524%2524app_token%3D{}%26page%3D2",
         "http://h/a;jsessionid={}?page=2",
         "http://h/#access_token={}&page=2",
         "http://h/?url=http%3A%2F%2Fi%2F%3Ftoken%3D{}%26page%3D2",
@@ -38,7 +47,11 @@ def test_only_the_value_is_masked(template):
 
 @pytest.mark.parametrize(
     "text",
-    ["http://h/?page=2&q=key&keyword=a&monkey=b&author=c&code=DE", "Disallow: /*?sid=*&token=$"],
+    [
+        "http://h/?page=2&q=key&keyword=a&monkey=b&author=c&code=DE",
+        "http://h/?$limit=5&ice_hockey=1&bypass=1&design=2",
+        "Disallow: /*?sid=*&token=$",
+    ],
 )
 def test_ordinary_parameters_stay(text):
     assert masked(text) == text
@@ -49,6 +62,34 @@ def test_workers_agree_on_a_mask():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == masked(
         "?key=1"
     )
+
+
+class WithLogin:
+    def fingerprint(self, request):
+        return scrapy_fingerprint(request, include_headers=["Authorization"])
+
+
+@pytest.mark.parametrize(
+    ("parts", "secret"),
+    [
+        ({"url": "http://h/?registrationkey=1234"}, True),
+        ({"url": "http://h/?password=correct-horse-battery-staple"}, True),
+        ({"body": "registrationkey=1234"}, True),
+        ({"body": '{"apiKey": "1234"}'}, True),
+        ({"body": '{"url": "http://me:1234@h/"}'}, True),
+        ({"headers": {"Authorization": "Bearer 1234"}}, True),
+        ({"body": "page=2"}, False),
+        ({"url": "http://h/?key=" + "0123456789abcdef" * 2}, False),
+    ],
+)
+def test_another_machine_cannot_confirm_a_guess_from_a_fingerprint(parts, secret, monkeypatch):
+    crawler = SimpleNamespace(request_fingerprinter=WithLogin())
+    source = Request(**{"url": "http://h/", "method": "POST"} | parts)
+    request = OutgoingRequest(source.url, source.url, "http://h", ("bot",), source)
+    here = fingerprint(crawler, request)
+    assert fingerprint(crawler, request) == here
+    monkeypatch.setattr(masking, "_machine_key", lambda: b"another machine")
+    assert (fingerprint(crawler, request) != here) == secret
 
 
 def test_an_error_keeps_the_real_url_out_of_its_message():
