@@ -9,7 +9,7 @@ from math import inf
 from .._base.clock import Clock
 from .._base.origins import origin_of
 from .._base.requests import Kind, OutgoingRequest
-from .events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
+from .._events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
 from .pauses import Pauses
 
 #: The crawl has all that it came for, and a pause at that moment has cost it nothing.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._base.log import Log
 from .._base.text import duration
-from .events import Controlled
+from .._events import Controlled
 
 
 class ControlLines:

@@ -11,10 +11,7 @@ from .._base.clock import Clock
 from .._base.log import Log
 from .._base.table import Table
 from .._base.text import duration
-from .._robots.rules.parser import visit_time_of
-from .._robots.status import RobotsFile
-from .._robots.usage import TDMREP_PATH, TdmRep
-from .events import (
+from .._events import (
     Backlog,
     Delivered,
     Fetched,
@@ -26,6 +23,9 @@ from .events import (
     StillWaiting,
     Stopped,
 )
+from .._robots.rules.parser import visit_time_of
+from .._robots.status import RobotsFile
+from .._robots.usage import TDMREP_PATH, TdmRep
 from .phrases import counted, per_second, span
 
 _ORIGINS_SHOWN, _ORIGINS_REMEMBERED = 10, 50_000

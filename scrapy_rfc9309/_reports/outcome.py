@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._base.requests import Kind, OutgoingRequest
-from .events import (
+from .._events import (
     Answered,
     Delivered,
     GaveUp,

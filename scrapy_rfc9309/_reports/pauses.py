@@ -11,7 +11,7 @@ from .. import signals
 from .._base.clock import Clock, Timer
 from .._base.log import Log
 from .._base.text import duration
-from .events import Backlog, Counted, Events, Paused, Resumed
+from .._events import Backlog, Counted, Events, Paused, Resumed
 
 _STORED = " (an earlier run or another worker was told so; see `scrapy robots status`)"
 _WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again

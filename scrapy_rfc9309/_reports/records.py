@@ -10,13 +10,7 @@ from typing import Any
 
 from .._base.clock import Clock
 from .._base.requests import Kind, OutgoingRequest
-from .._robots.rules.parser import ROBOTS_PATH
-from .._robots.status import FetchError, Meaning, meaning_of
-from .._throttle.own.entries import Entry
-from .._throttle.own.matching import CounterName
-from ..exceptions import UsageReserved
-from .audit.writer import AuditError, AuditLog
-from .events import (
+from .._events import (
     Answered,
     Backlog,
     Controlled,
@@ -30,6 +24,12 @@ from .events import (
     QuotaUsed,
     Sent,
 )
+from .._robots.rules.parser import ROBOTS_PATH
+from .._robots.status import FetchError, Meaning, meaning_of
+from .._throttle.own.entries import Entry
+from .._throttle.own.matching import CounterName
+from ..exceptions import UsageReserved
+from .audit.writer import AuditError, AuditLog
 
 _FASTEST, _DEAREST = 1e9, 10**10
 _LONGEST_PACE = 60  # seconds

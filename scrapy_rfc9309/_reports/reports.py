@@ -11,13 +11,13 @@ from scrapy.exceptions import IgnoreRequest
 
 from .._base.clock import Clock
 from .._base.log import Log
+from .._events import Events
 from .._robots.identity import Identity
 from .._scrapy import internals
 from .._settings import Config
 from .audit.writer import audit_path
 from .closing import Closing
 from .control import ControlLines
-from .events import Events
 from .fingerprints import fingerprint
 from .log import LogLines
 from .losses import Losses

@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from scrapy.statscollectors import StatsCollector
 
-from .events import Answered, Counted, Decided, Fetched, Gauges, GaveUp, Outage, QuotaUsed, Resumed
+from .._events import (
+    Answered,
+    Counted,
+    Decided,
+    Fetched,
+    Gauges,
+    GaveUp,
+    Outage,
+    QuotaUsed,
+    Resumed,
+)
 
 VERDICTS = ("allowed", "bypassed", "disallowed", "unreachable", "reserved")
 #: Every stat of ours. Counting any other is an error, so the docs can be checked against this.

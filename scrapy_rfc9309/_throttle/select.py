@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._base.clock import Clock
-from .._reports.events import Events
+from .._events import Events
 from .._settings import Config
 from .._stores.client import StoreClient
 from .announced import AnnouncedQuota

@@ -10,7 +10,7 @@ import scrapy
 from scrapy.utils.defer import deferred_from_coro
 
 from scrapy_rfc9309._base.log import Log
-from scrapy_rfc9309._reports.events import Backlog, StillWaiting
+from scrapy_rfc9309._events import Backlog, StillWaiting
 from scrapy_rfc9309._reports.log import LogLines
 from scrapy_rfc9309.testing import Reply, run_spider
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from math import inf
 
 from ..._base.waiting import Reason, Wait
+from ..._events import Backlog
 from ..._queues.buckets import Buckets, Group
 from ..._queues.page_again import MEDIA_OF
-from ..._reports.events import Backlog
 
 #: A request that waits in place: its origin, its group if it has one, and its wait.
 InPlace = tuple[str, Group | None, Wait]

@@ -13,7 +13,7 @@ from twisted.internet.defer import DeferredLock
 
 from ..._base.origins import origin_of
 from ..._base.requests import OutgoingRequest
-from ..._reports.events import Controlled, Events
+from ..._events import Controlled, Events
 from ..._robots.overrides import Override
 from ..._stores.orders import (
     LOCK_LASTS,

@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..._base.masking import masked_data
-from ..._reports.events import Backlog
+from ..._events import Backlog
 from ..._stores.base import IMPLAUSIBLE, Command, Entry, Verb, hold
 from ..._stores.memory import is_count
 from ..._stores.orders import Order
