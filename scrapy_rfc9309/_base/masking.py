@@ -86,7 +86,7 @@ def names_a_secret(text: str) -> bool:
 
 def private_hash(octets: bytes) -> str:
     """Return 16 hex digits that only this machine can compute, so no guess can be confirmed."""
-    return blake2s(octets, digest_size=8, key=_machine_key(), person=b"rfc9309").hexdigest()
+    return blake2s(octets, digest_size=8, key=machine_key(), person=b"rfc9309").hexdigest()
 
 
 def secret_values(text: str) -> dict[str, dict[str, list[str]]]:
@@ -171,7 +171,7 @@ def _mask(name: str, value: str) -> str:
 
 
 @cache
-def _machine_key() -> bytes:
+def machine_key() -> bytes:
     """Return what the workers and runs of one machine share, and a reader of their logs lacks."""
     identity = ""
     with suppress(OSError, ValueError):

@@ -88,7 +88,7 @@ def test_another_machine_cannot_confirm_a_guess_from_a_fingerprint(parts, secret
     request = OutgoingRequest(source.url, source.url, "http://h", ("bot",), source)
     here = fingerprint(crawler, request)
     assert fingerprint(crawler, request) == here
-    monkeypatch.setattr(masking, "_machine_key", lambda: b"another machine")
+    monkeypatch.setattr(masking, "machine_key", lambda: b"another machine")
     assert (fingerprint(crawler, request) != here) == secret
 
 
