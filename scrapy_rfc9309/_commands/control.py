@@ -9,6 +9,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from scrapy.exceptions import UsageError
@@ -33,6 +34,7 @@ from .._stores.orders import (
     write_and_unlock,
 )
 from .._stores.project import project_file
+from .._stores.secret import concealed, secret_of
 from .._throttle.own.control import controlled_origin, scopes_of
 from .._throttle.own.entries import read_limits, read_rates
 from .._throttle.own.status import SNAPSHOT_KEYS, STATUS_KEYS, Snapshot, Status, allowances_of
@@ -53,7 +55,8 @@ def status(operands: list[str], opts: argparse.Namespace, settings: Settings) ->
         orders, *found = _run(store, [READ_ORDERS, *reads])
         snapshots = [snapshot for entry in found if (snapshot := Snapshot.load(entry))]
         query = Status(keys, read_orders(orders) or [], snapshots, allowances_of(entries))
-        data = query.read(_run(store, query.commands), time.time())
+        conceal = partial(concealed, secret=secret_of(store))
+        data = query.read(_run(store, query.commands), time.time(), conceal)
     if opts.format == "json":
         print(json.dumps(data, indent=2))
     else:

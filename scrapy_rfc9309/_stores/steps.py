@@ -7,18 +7,9 @@ and adds the shift to a total in the file. By that total the others know that it
 
 from __future__ import annotations
 
-import sys
-import time
 from math import inf
 
 _LEAST_STEP = 0.02
-
-
-def steady_time() -> float:
-    """Read a clock that is never set and, where there is one, that runs on during a suspend."""
-    if sys.platform == "linux":
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
-    return time.monotonic()
 
 
 class Steps:

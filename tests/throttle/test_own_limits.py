@@ -57,6 +57,7 @@ def test_rates_as_people_write_them(text, rates):
     ("entry", "key"),
     [
         *(({"rate": bad}, "'rate'") for bad in (600, "600", "0/s", "1,5/s", "5/ms", "1/s; x", "")),
+        *(({"rate": bad}, "'1 per 2 seconds'") for bad in ("0,500/s", "00,001/s", "0.5/s")),
         *(({"concurrency": bad}, "'concurrency'") for bad in (0, True, "2", 1.5)),
         *(({"hours": bad}, "'hours'") for bad in ("01:00-05:00", "1-5 UTC", "01:00-05:00 Berlin")),
         ({"hours": "01:00-01:00 UTC"}, "'hours'"),
@@ -223,6 +224,38 @@ def test_outside_its_hours_a_site_gets_nothing_and_a_job_keeps_its_requests(site
     assert not closed.hits and len(other.pages) == 3 and not outcome.errors
     clock.skipped = 4 * 3600
     assert len(crawl(JOBDIR="job", **settings).fetched) == 3
+
+
+def set_wall_clock(monkeypatch, hours):
+    monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9 + hours * 3600)
+
+
+def test_nothing_is_sent_once_the_wall_clock_has_left_the_hours(site, monkeypatch):
+    def jump(hit):
+        set_wall_clock(monkeypatch, 8)
+        return Reply()
+
+    shop = site("", {"*": jump})
+    settings = limits({"hours": hours_from(SkippingClock(), -1, 1)})
+    outcome = crawl(pages(shop, 3), JOBDIR="job", CONCURRENT_REQUESTS=1, **settings)
+    assert len(shop.pages) == 1 and not outcome.errors
+
+
+def test_only_the_workers_of_one_store_give_a_login_the_same_name(site, tmp_path):
+    quota = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1"}
+    shop, names = site("", {"*": Reply(headers=quota)}), []
+    for number, store in enumerate(["ours", "ours", "theirs"]):
+        log = tmp_path / f"{number}.jsonl"
+        crawl(
+            [scrapy.Request(shop.url("/"), headers={"Authorization": "Basic YTpi"})],
+            RFC9309_STORE=f"sqlite:///{store}.db",
+            RFC9309_AUDIT_LOG=str(log),
+            **limits({"rate": "9/s", "per": "header:Authorization"}),
+        )
+        records = list(map(json.loads, log.read_text().splitlines()))
+        (*_, sent), (used,) = ([e for e in records if e["type"] == t] for t in ("send", "quota"))
+        names.append((sent["limits"]["0"], used["scope"]))
+    assert names[0] == names[1] and set(names[0]).isdisjoint(names[2])
 
 
 def test_without_a_persistent_queue_the_crawl_waits_and_says_until_when(site, caplog):

@@ -28,7 +28,7 @@ _UNITS = {
     for name in {stem, stem + "s" * (len(stem) > 1)}
 }
 _RATE = re.compile(
-    r"(\d{1,12}|\d{1,3}(?:[,_]\d{3}){1,3})\s*(?:requests?\s*)?(?:/|per)\s*"
+    r"(\d{1,12}|[1-9]\d{0,2}(?:[,_]\d{3}){1,3})\s*(?:requests?\s*)?(?:/|per)\s*"
     r"(\d{1,8}(?:\.\d{1,3})?)?\s*([a-z]+)",
     re.ASCII,
 ).fullmatch
@@ -100,7 +100,8 @@ def read_rates(value: object) -> tuple[Rate, ...]:
     if not rates:
         raise ValueError(
             "'rate' must look like '10/s', '600/minute', '6 per 3 seconds' or '50,000/day', with "
-            "a whole number above 0, and ';' between several"
+            "a whole number above 0, and ';' between several. Write a fraction such as 0.5/s as "
+            "'1 per 2 seconds'"
         )
     return tuple(rates)
 

@@ -52,7 +52,8 @@ class OpenHours(_OwnLimit):
         self._hours = hours
 
     def wait(self, permit: Permit, now: float) -> Wait | None:
-        return self._wait(Reason.PAUSE, self._hours.next_opening(now), now)
+        wall = now + self._clock.wall_offset()
+        return self._wait(Reason.PAUSE, now + (self._hours.next_opening(wall) - wall), now)
 
     def has_plenty(self) -> bool:
         return True

@@ -101,8 +101,9 @@ class OwnLimits:
         """
         found: list[tuple[str, int, float]] = []
         for match in self.matches(request):
-            entry, name = match.entry, CounterName(f"{match.entry.name} {match.value}".rstrip())
-            name.match = match
+            entry, value = match.entry, self._context.store.concealed(match.value)
+            name = CounterName(f"{entry.name} {value}".rstrip())
+            name.match = Match(entry, value)
             found += [(name, rate.requests, rate.seconds) for rate in entry.rates]
             found += [(name, entry.concurrency, 0)] if entry.concurrency else []
             found += [(name, 0, 0)] if entry.hours else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from math import ceil
@@ -124,7 +124,9 @@ class Status:
             if each.prefix
         ]
 
-    def read(self, results: Sequence[Entry | None], now: float) -> dict[str, Any]:
+    def read(
+        self, results: Sequence[Entry | None], now: float, conceal: Callable[[str], str]
+    ) -> dict[str, Any]:
         found = {each.key: entry for each, entry in zip(self.commands, results, strict=True)}
         pauses: list[dict[str, Any]] = [
             {"scope": each.origin, "by": "project", "cause": each.reason} | _end(each.seconds, now)
@@ -138,7 +140,7 @@ class Status:
                 cause = entry[0].decode(errors="replace")
                 pauses.append({"scope": name, "by": "site", "cause": cause} | _end(entry[1], now))
             elif entry and kind == "quota" and is_count(entry[0]):
-                quota = {"name": name.removesuffix(":"), "left": int(entry[0])}
+                quota = {"name": conceal(name.removesuffix(":")), "left": int(entry[0])}
                 quotas.append(quota | _end(entry[1], now))
         # A request that waits for robots.txt does not know when the pause before it ends.
         ends = {
@@ -154,7 +156,7 @@ class Status:
         for each, value in self._counters:
             held = found.get(f"{each.prefix}{value}{each.suffix}")
             left = max(each.capacity - int(held[0] if held else 0), 0) if each.prefix else None
-            about = {"name": each.name, "selects": each.selects, "counter": value or None}
+            about = {"name": each.name, "selects": each.selects, "counter": conceal(value) or None}
             limits.append(about | {"limit": each.text, "left": left})
         lists = {"waiting": waiting, "pauses": pauses, "quotas": quotas, "limits": limits}
         return {"format": _FORMAT} | dict(masked_data(lists))
