@@ -1,8 +1,6 @@
 """Obey robots.txt as RFC 9309 says: `ADDONS = {"scrapy_rfc9309.Addon": 100}`."""
 
-import sys as _sys
-
-from . import signals
+from . import _pickles, signals
 from ._addon import Addon
 from ._api import (
     robots_decision,
@@ -13,6 +11,7 @@ from ._api import (
     robots_usage,
 )
 from ._robots.rules.parser import Decision, Rules
+from ._robots.usage import Preference
 from .components import RobotsMiddleware, ThrottleExtension
 from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable, UsageReserved
 
@@ -20,6 +19,7 @@ __all__ = [
     "Addon",
     "Decision",
     "OriginPaused",
+    "Preference",
     "RobotsDisallowed",
     "RobotsMiddleware",
     "RobotsUnreachable",
@@ -35,7 +35,4 @@ __all__ = [
     "signals",
 ]
 
-# A Decision in a request's meta is pickled into the JOBDIR under its module's name. So that name is
-# the public one, and the one that earlier releases stored leads here too.
-Decision.__module__ = __name__
-_sys.modules[f"{__name__}._core.rules"] = _sys.modules[__name__]
+_pickles.register()

@@ -12,6 +12,9 @@ from ._testing.site import Hit, Reply, Site
 
 __all__ = ["CrawlResult", "Hit", "Reply", "Site", "run_spider"]
 
+# A pickle names the module of a class, and this one is public.
+CrawlResult.__module__ = Hit.__module__ = Reply.__module__ = __name__
+
 if find_spec("pytest"):
     import pytest
 

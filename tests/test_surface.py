@@ -104,7 +104,7 @@ def names_in(text):
 @cache
 def surface():
     fields = [each.name for each in dataclasses.fields(scrapy_rfc9309.Decision)]
-    modules = {"signals", "Decision", "Rules"}  # which have sections, and no row
+    modules = {"signals", "Decision", "Preference", "Rules"}  # which have sections, and no row
     meta = re.findall(
         r'"((?:robots_(?:agent|cost|delay|limits|overrides|purpose|target)|dont_(?:obey|retry))\w*)"',
         SOURCE,

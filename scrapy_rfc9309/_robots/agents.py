@@ -15,9 +15,7 @@ Agent = tuple[str, ...]
 # Wider than the RFC's letters, "_" and "-", for crawlers like MJ12bot and archive.org_bot.
 _IS_TOKEN = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z][A-Za-z0-9_-]*)*").fullmatch
 _COMPATIBLE = re.compile(r"\bcompatible\b\s*[;,]?([^;,()]*)", re.IGNORECASE).search
-_CONTACT = re.compile(
-    r"(?<![\w.-])(?:(?:[A-Za-z]+://|www\.)[^\s;)]*|[\w.+-]{1,64}@[\w-]+\.[\w.-]+)"
-)
+CONTACT = re.compile(r"(?<![\w.-])(?:(?:[A-Za-z]+://|www\.)[^\s;)]*|[\w.+-]{1,64}@[\w-]+\.[\w.-]+)")
 _IS_HEADER = re.compile(r"[\w.-]+(?:/| \()").match
 _COMMENT = re.compile(r"\(((?:[^()]|\([^()]*\))*)\)?")
 # A word with the version that a slash may give it, or else a mark that ends a name.
@@ -53,7 +51,7 @@ def agent_in(user_agent: str, *, exact: bool = False) -> Agent:
         return (user_agent,)
     with suppress(UnicodeError):  # a header's octets arrive as Latin-1
         user_agent = user_agent.encode("latin-1").decode()
-    text = _CONTACT.sub(";", user_agent)
+    text = CONTACT.sub(";", user_agent)
     names = [name for name, _ in _names(_COMMENT.sub(";", text))]
     compatible = _COMPATIBLE(text)
     own = [name for name, _ in _names(compatible[1])][:1] if compatible else []

@@ -150,6 +150,45 @@ def test_a_line_names_its_agent_whatever_surrounds_the_name(line):
     assert Rules.parse(body, "ExampleBot/3.0").decide("/").group == "ExampleBot"
 
 
+@pytest.mark.parametrize("line", [BOT, "ExampleBot 2.0", "A Bot, ExampleBot", "+ExampleBot"])
+@pytest.mark.parametrize("next_group", ["", "User-agent: Other\nCrawl-delay: 9\nAllow: /\n"])
+@pytest.mark.parametrize("star_first", [True, False])
+def test_a_guessed_group_without_rules_does_not_replace_the_star(line, next_group, star_first):
+    groups = [
+        "User-agent: *\nDisallow: /private\n",
+        f"User-agent: {line}\nCrawl-delay: 5\nContent-Signal: search=no\n{next_group}",
+    ]
+    body = "".join(groups if star_first else reversed(groups)).encode()
+    rules = Rules.parse(body, "ExampleBot/3.0")
+    assert not rules.decide("/private") and rules.decide("/public") and rules.crawl_delay == 5
+    assert RobotsUsage.parse(body, "ExampleBot/3.0").preferences("/public")
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        "User-agent: ExampleBot\nCrawl-delay: 1",
+        "User-agent: ExampleBot/2.0\nCrawl-delay: 1",
+        f"User-agent: {BOT}\nCrawl-delay: 1\nDisallow:",
+        f"User-agent: {BOT}\n \nUser-agent: Other\nCrawl-delay: 1\nDisallow: /other",
+    ],
+)
+def test_a_plain_name_or_a_guess_with_a_rule_replaces_the_star(group):
+    body = f"User-agent: *\nCrawl-delay: 9\nDisallow: /private\n{group}".encode()
+    rules = Rules.parse(body, "ExampleBot/3.0")
+    assert rules.decide("/private") and rules.crawl_delay == 1
+
+
+@pytest.mark.parametrize(
+    "line", ["http://forum.test bot", "~crawler", "bot http://forum.test", "me@forum.test crawler"]
+)
+@pytest.mark.parametrize("header", ["Acme Research Bot (ops@acme.test)", "Acme Crawler/1.0"])
+def test_what_is_left_of_anothers_name_addresses_nobody(line, header):
+    body = f"User-agent: {line}\nDisallow: /"
+    assert Protego.parse(body).can_fetch("/", header)
+    assert Rules.parse(body.encode(), header).decide("/")
+
+
 def test_the_fullest_name_wins_and_the_senders_own_comes_first():
     names = ["Example News Bot", "News Bot", "Example", "Scrapy", "*"]
     for first, name in enumerate(names):

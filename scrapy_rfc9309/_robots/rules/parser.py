@@ -10,8 +10,8 @@ from typing import Any
 
 from .escapes import VERBATIM, targets_of
 from .extensions import longest_gap, visit_time
-from .groups import addressee
-from .patterns import Patterns
+from .groups import Match, addressee
+from .patterns import Patterns, Rule
 from .records import (
     AGENT,
     ALLOW,
@@ -81,12 +81,15 @@ class Rules:
             raise TypeError(f"body must be bytes, not {type(body).__name__}")
         reader = addressee(agent)
         best, group = reader.no_rank, None
-        rules: list[tuple[bytes, bool, int]] = []
-        extensions: list[tuple[int, bytes]] = []
+        rules: list[Rule] = []
+        extensions: list[tuple[int, int, bytes]] = []  # with the rank of the line that they follow
         sitemaps: list[bytes] = []
         naming = False  # inside a run of User-agent lines
         ours = False  # the current group has named the best agent so far
-        own: set[int] = set()  # the kinds of extension record that it has been given there
+        # A guessed line counts for the rules only once an Allow or Disallow of its own follows it.
+        guess: Match | None = None
+        interrupted = False  # another kind of record has come since the last User-agent line
+        own: set[int] = set()  # the kinds of extension record that the agent has in this group
         passed_on: set[int] = set()  # those that, repeated, are for agents named later
         kind_of = USUAL_NAMES.get
 
@@ -99,31 +102,65 @@ class Rules:
                 kind, value = read_record(line)
             if kind in _RULES:
                 naming = False
+                if guess:
+                    if guess.rank < best:
+                        best, group, rules = guess.rank, guess.name, []
+                    ours, guess = True, None
                 if ours:
                     plain = _COMMENT not in value and value.isascii()
                     if pattern := value.strip(BLANKS) if plain else clean_value(value):
                         rules.append((pattern, kind == ALLOW, number))
             elif kind == AGENT:
+                if interrupted:
+                    guess, interrupted = None, False
                 ours, naming = ours and naming, True
-                found = reader.rank(value)
-                if found and found[0] <= best:
-                    if found[0] < best:
-                        (best, group), rules, extensions = found, [], []
-                    ours, own, passed_on = True, set(), set()
+                found = reader.match(value)
+                if found and found.rank <= best:
+                    own, passed_on = set(), set()
+                    if found.guessed:
+                        guess = min(found, guess or found)
+                    else:
+                        if found.rank < best:
+                            best, group, rules = found.rank, found.name, []
+                        ours, guess = True, guess if guess and guess.rank < best else None
                 elif own:
                     passed_on = set(own)
-            elif kind == SITEMAP:
-                sitemaps.append(clean_value(value))
-            elif kind and ours and kind not in passed_on:
-                own.add(kind)
-                extensions.append((kind, clean_value(value)))
+            else:
+                interrupted = interrupted or bool(guess and clean_value(line))
+                if kind == SITEMAP:
+                    sitemaps.append(clean_value(value))
+                elif kind and (ours or guess) and kind not in passed_on:
+                    own.add(kind)
+                    extensions.append((guess.rank if guess else best, kind, clean_value(value)))
 
         self = cls()
+        applying = [(kind, value) for rank, kind, value in extensions if rank <= best]
+        self._set(group, rules, applying, sitemaps)
+        return self
+
+    def _set(
+        self,
+        group: str | None,
+        rules: Sequence[Rule],
+        extensions: Sequence[tuple[int, bytes]],
+        sitemaps: Sequence[bytes],
+    ) -> None:
         self._unmatched = _no_rule(group)
         self._group = self._unmatched.group
         self._patterns = Patterns(rules) if rules else None
         self._extensions, self._sitemaps, self._decisions = tuple(extensions), tuple(sitemaps), None
-        return self
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Pickle plain values, so that a stored job does not depend on how rules are indexed."""
+        rules = self._patterns.rules() if self._patterns else []
+        return self._group, rules, self._extensions, self._sitemaps
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if len(state) == 2:  # Releases up to 0.3.0 pickled the slots, with an index of their own.
+            for name, value in state[1].items():
+                setattr(self, name, value)
+            state = self.__getstate__()
+        self._set(*state)
 
     def decide(self, url: str) -> Decision:
         """Return the verdict for a URL, or for a path with its query."""

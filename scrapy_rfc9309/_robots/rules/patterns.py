@@ -18,6 +18,9 @@ _ALLOW = 1 << 30
 _LINES = _ALLOW - 1
 _LENGTH = _ALLOW << 1
 
+#: A pattern as it is written, whether it allows, and its line.
+Rule = tuple[bytes, bool, int]
+
 
 class Patterns:
     """Rules are numbered: first the plain prefixes in sorted order, then the wildcards."""
@@ -33,13 +36,8 @@ class Patterns:
         "_winners",
     )
 
-    def __init__(
-        self, rules: Iterable[tuple[bytes, bool, int]], *, first_wins: bool = False
-    ) -> None:
-        """Take each rule as its pattern, whether it allows, and its line.
-
-        The longest pattern decides, or with `first_wins` the earliest.
-        """
+    def __init__(self, rules: Iterable[Rule], *, first_wins: bool = False) -> None:
+        """The longest pattern decides, or with `first_wins` the earliest."""
         per_octet = 0 if first_wins else _LENGTH
         plain: list[tuple[str, int, str]] = []
         starred: list[tuple[int, list[str], str]] = []
@@ -122,6 +120,16 @@ class Patterns:
         if score & _ALLOW:
             return True, "Allow: " + self._texts[number], ~score & _LINES
         return False, "Disallow: " + self._texts[number], ~score & _LINES
+
+    def rules(self) -> list[Rule]:
+        """Return rules that give these patterns again, unless they were made with `first_wins`."""
+        found = {}
+        for number, (text, score) in enumerate(zip(self._texts, self._scores, strict=True)):
+            written = text.encode()
+            if len(written) != score // _LENGTH:
+                written = text.encode("latin-1")
+            found[self.line(number)] = written, self.allows(number), self.line(number)
+        return list(found.values())
 
     def allows(self, number: int) -> bool:
         return bool(self._scores[number] & _ALLOW)
