@@ -206,6 +206,10 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
             + f": {each['cause']}" * bool(each["cause"])
             for each in data["pauses"]
         ],
+        "Slowed after refusals": [
+            f"{each['scope']}: to {each['per_second']:g} requests a second"
+            for each in data["rates"]
+        ],
         "Quotas of sites": [
             f"{each['name']}: {each['left']} left{_until(each)}" for each in data["quotas"]
         ],

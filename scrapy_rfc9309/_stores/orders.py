@@ -20,7 +20,7 @@ LOCK_LASTS = 5.0
 _LOCK_KEY = "control:lock"
 _KEPT = 2 * LONGEST_ORDER  # the time that the key has left gives its age
 _LONGEST_REASON = 500
-_OF_A_SITE = "pause|rate|policy|quota|trust|turn|outage|failing"
+_OF_A_SITE = "pause|pace|policy|quota|trust|turn|outage|failing"
 
 
 class Order(NamedTuple):
@@ -110,7 +110,7 @@ def forget_scope(scope: str, policy: str) -> list[Command]:
         names = [f"{credential}{name}" for credential, name, *_ in json.loads(policy)]
     except (ValueError, TypeError, RecursionError):
         names = [policy]  # as release 0.2.0 stored it
-    kinds = "pause", "rate", "policy", "turn", "outage", "failing"
+    kinds = "pause", "pace", "policy", "turn", "outage", "failing"
     keys = [f"{kind}:{scope}" for kind in kinds]
     keys += [f"{kind}:{scope}:{name}" for name in names for kind in ("quota", "trust")]
     return [Command(Verb.WRITE, key) for key in keys]

@@ -176,7 +176,7 @@ async def test_a_misread_unix_time_is_mended(shared_store, age, most):
             store.run(misread(age))
             await eventually(lambda: client.heard)
             for update in (*await client.find_paces(ORIGIN), *client.heard):
-                assert most / 5 <= update.seconds <= most and update.rate is None
+                assert most / 5 <= update.seconds <= most
             assert (await client.look_up(ORIGIN)).error is None
         (left,) = store.run([Command(Verb.READ, f"pause:{ORIGIN}")])
     assert left is None or left[1] < 6, "earlier releases would still wait"

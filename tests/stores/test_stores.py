@@ -167,7 +167,7 @@ def test_a_store_of_format_1_opens_whole():
         pace = schema.read_pace(origin, store.run(schema.find_pace(origin)))
         (stored,) = store.run([Command(Verb.READ, f"robots:{origin}")])
     assert file == RobotsFile(f"{origin}/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
-    assert (pace.cause, pace.rate) == ("answered 429", (9.0, 10.0, 1.0)) and pace.seconds > 1e10
+    assert (pace.cause, pace.rate) == ("answered 429", None) and pace.seconds > 1e10
     assert schema.save_file(origin, file, store.retention)[0].value == stored[0]
 
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
-from math import ceil
+from math import ceil, inf
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from ..._events import Backlog
 from ..._stores.base import IMPLAUSIBLE, Command, Entry, Verb, hold
 from ..._stores.memory import is_count
 from ..._stores.orders import Order
+from ..._stores.schema import read_rate
 from .control import LIMIT_NAME, counter_of
 from .entries import Entry as LimitEntry
 from .entries import read_rates
@@ -22,7 +23,7 @@ from .entries import read_rates
 #: Starts the key under which a running crawl says what waits in it.
 SNAPSHOT_KEYS = "crawl:"
 #: How the other keys that a status is read from start.
-STATUS_KEYS = ("pause:", "quota:", "window:", "open:")
+STATUS_KEYS = ("pause:", "pace:", "quota:", "window:", "open:")
 _FORMAT = 1
 _MOST_ORIGINS = 1000  # in a snapshot
 
@@ -115,9 +116,8 @@ class Status:
             for each in dict.fromkeys(known)
             for value in (each.name != LIMIT_NAME and _values(each, keys)) or [""]
         ]
-        self.commands = [
-            Command(Verb.READ, key) for key in keys if key.startswith(("pause:", "quota:"))
-        ]
+        of_sites = (key for key in keys if key.startswith(("pause:", "pace:", "quota:")))
+        self.commands = [Command(Verb.READ, key) for key in of_sites]
         self.commands += [
             hold(f"{each.prefix}{value}{each.suffix}", "status", 0, 0)
             for each, value in self._counters
@@ -133,12 +133,14 @@ class Status:
             for each in self._orders
             if each.action == "pause"
         ]
-        quotas = []
+        quotas, rates = [], []
         for key, entry in found.items():
             kind, _, name = key.partition(":")
             if entry and kind == "pause":
                 cause = entry[0].decode(errors="replace")
                 pauses.append({"scope": name, "by": "site", "cause": cause} | _end(entry[1], now))
+            elif entry and kind == "pace" and (rate := read_rate(entry)) and rate[0] < inf:
+                rates.append({"scope": name, "per_second": float(f"{rate[0]:.3g}")})
             elif entry and kind == "quota" and is_count(entry[0]):
                 quota = {"name": conceal(name.removesuffix(":")), "left": int(entry[0])}
                 quotas.append(quota | _end(entry[1], now))
@@ -159,7 +161,7 @@ class Status:
             about = {"name": each.name, "selects": each.selects, "counter": conceal(value) or None}
             limits.append(about | {"limit": each.text, "left": left})
         lists = {"waiting": waiting, "pauses": pauses, "quotas": quotas, "limits": limits}
-        return {"format": _FORMAT} | dict(masked_data(lists))
+        return {"format": _FORMAT} | dict(masked_data(lists | {"rates": rates}))
 
 
 def _values(allowance: Allowance, keys: list[str]) -> list[str]:
