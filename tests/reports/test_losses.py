@@ -208,7 +208,7 @@ def test_requests_are_told_apart_by_the_crawls_fingerprint(site):
 
 def test_a_fingerprint_does_not_give_a_password_away(site, monkeypatch):
     def fingerprint_on(machine, request):
-        monkeypatch.setattr("scrapy_rfc9309._base.masking._machine_key", lambda: machine)
+        monkeypatch.setattr("scrapy_rfc9309._base.masking.machine_key", lambda: machine)
         crawl([request], RFC9309_AUDIT_LOG="audit.jsonl")
         return json.loads(Path("audit.jsonl").read_text().splitlines()[-2])["fingerprint"]
 
