@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Every lower bound of setup.cfg, as a pin.
 FLOORS = $(shell sed -n 's/^    \([A-Za-z0-9-]*\)[][a-z]*>=/\1==/p' setup.cfg | sort -u)
+# Without cached bytecode, each process that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo demo-browser fleet test test-quick test-oldest test-firefox test-peer coverage lint soak bench bench-quick
 

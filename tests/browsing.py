@@ -8,7 +8,7 @@ import scrapy
 
 from scrapy_rfc9309.testing import Reply
 
-from .support import Probe, crawl, need
+from .support import ROOT, Probe, crawl, need
 
 HANDLER = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
 ARGS = [
@@ -37,7 +37,9 @@ RENDERED = {"playwright": True, "playwright_include_page": True}
 
 
 def launch_options(**more):
-    return {"executable_path": need("chromium"), **more, "args": ARGS + more.get("args", [])}
+    need("chromium")
+    program = str(ROOT / "tests" / "chromium.sh")
+    return {"executable_path": program, **more, "args": ARGS + more.get("args", [])}
 
 
 def firefox_options(**more):

@@ -7,11 +7,11 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import pytest_twisted
@@ -24,6 +24,8 @@ from scrapy_rfc9309 import ThrottleExtension
 from scrapy_rfc9309._base.bounds import Bounds
 from scrapy_rfc9309._base.clock import Clock
 from scrapy_rfc9309.testing import Reply
+
+from .forks import start_python
 
 ROOT = Path(__file__).parent.parent
 USER_AGENT = "Mozilla/5.0 (compatible; ExampleBot/1.0; +https://example.com/bot)"
@@ -212,30 +214,34 @@ def once(holds, then):
     look()
 
 
-class Worker:
-    """A crawl in its own process."""
+def kill_group(process):
+    """Also end the browser that the process may have started."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
-    def __init__(self, folder, name, urls, *, files=(), meta=None, clock_skew=0, **settings):
+
+class Worker:
+    """A crawl in its own process. Only a `fresh` one, which is not forked, knows its memory."""
+
+    def __init__(
+        self, folder, name, urls, *, files=(), meta=None, clock_skew=0, fresh=False, **settings
+    ):
         self._result, self._log = folder / f"{name}.json", folder / f"{name}.log"
         job = {"urls": list(urls), "files": list(files), "settings": SETTINGS | alone(settings)}
         (folder / f"{name}.job").write_text(
             json.dumps(job | {"clock_skew": clock_skew, "meta": meta or {}})
         )
-        command = [sys.executable, ROOT / "tests" / "worker.py", f"{name}.job", self._result]
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, cwd=folder, stdout=log, stderr=log, start_new_session=True
-            )
+        arguments = [ROOT / "tests" / "worker.py", f"{name}.job", self._result]
+        self._fresh = fresh or bool(clock_skew)  # the clock is replaced before any import
+        self.process = start_python(arguments, folder, self._log, self._log, fresh=self._fresh)
 
     @property
     def log(self):
         return self._log.read_text()
 
     def kill(self):
-        """Also ends the browser that it may have started."""
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        kill_group(self.process)
 
     def wait(self, timeout=60, tracebacks=False):
         try:
@@ -245,16 +251,23 @@ class Worker:
             raise AssertionError(f"the crawl hung for {timeout} s:\n{self.log}") from None
         assert self._result.exists(), self.log
         assert tracebacks or "Traceback" not in self.log
-        return json.loads(self._result.read_text())
+        outcome = json.loads(self._result.read_text())
+        if not self._fresh:
+            del outcome["peak_mib"]  # a fork's leaves out the libraries that it has not touched
+        return outcome
 
 
 def scrapy_command(folder, *arguments, input=b""):
-    command = [sys.executable, "-m", "scrapy", *map(str, arguments)]
-    try:
-        done = subprocess.run(command, cwd=folder, input=input, capture_output=True, timeout=90)
-    except subprocess.TimeoutExpired as hung:
-        raise AssertionError(f"the command hung:\n{(hung.stderr or b'').decode()}") from None
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    with TemporaryDirectory() as streams:
+        stdout, stderr = Path(streams, "out"), Path(streams, "err")
+        process = start_python(["-m", "scrapy", *arguments], folder, stdout, stderr, input)
+        try:
+            code = process.wait(90)
+        except subprocess.TimeoutExpired:
+            kill_group(process)
+            raise AssertionError(f"the command hung:\n{stderr.read_text()}") from None
+        output = [path.read_bytes().decode() for path in (stdout, stderr)]
+    done = subprocess.CompletedProcess(process.args, code, *output)
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

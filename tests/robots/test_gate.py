@@ -248,7 +248,7 @@ def test_memory_is_bounded(site, worker, kind):
         shop = site(Reply(body=PRIVATE, fault="endless"))
     else:
         shop = site(Reply(body=inflating_to(200), headers={"Content-Encoding": "gzip"}))
-    assert worker(both(shop)).wait()["peak_mib"] < 180
+    assert worker(both(shop), fresh=True).wait()["peak_mib"] < 180
     assert shop.paths == {"/public"}
 
 
