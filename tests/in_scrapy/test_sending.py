@@ -24,6 +24,7 @@ from ..support import (
     pages,
     redirect,
     refusal,
+    scrapy_command,
     served,
 )
 
@@ -101,6 +102,33 @@ def test_a_middleware_that_fetches_is_gated_paced_and_paused(site, position, set
     assert {response.status for response in outcome.responses} == {200}
     assert_spaced(shop, 0.3)
     assert_quiet(shop, 0.8)
+
+
+@pytest.mark.parametrize("where", ["settings", "custom_settings", "beside ours"])
+def test_the_gate_comes_first_in_a_tie_at_100(site, caplog, where):
+    shop, settings = site(PRIVATE), at(100, Fetching)
+    if where == "custom_settings":
+        settings = {"spider": type("Own", (Probe,), {"custom_settings": settings})}
+    elif where == "beside ours":
+        settings["DOWNLOADER_MIDDLEWARES"]["scrapy_rfc9309.components.RobotsMiddleware"] = 100
+    outcome = crawl([shop.url("/private"), shop.url("/public")], **settings)
+    assert shop.paths == {"/public"} and outcome.error_types() == [RobotsDisallowed]
+    assert "Fetching has answered" not in caplog.text
+
+
+def test_what_a_middleware_fetches_before_the_gate_is_judged_and_named_once(site, caplog):
+    shop = site(PRIVATE)
+    urls = [shop.url("/private"), *pages(shop, 3)]
+    outcome = crawl(urls, **at(60, Fetching), RFC9309_AUDIT_LOG="audit.jsonl")
+    assert sorted(outcome.fetched) == urls[1:] and outcome.error_types() == [RobotsDisallowed]
+    assert caplog.text.count("Fetching has answered") == 1 and len(shop.robots_hits) == 1
+    assert "/private" in scrapy_command(".", "robots", "report", "audit.jsonl").stdout
+
+
+def test_a_429_that_a_middleware_fetches_before_the_gate_is_retried_as_in_scrapy(site):
+    shop = site("", {"*": refusal(60)})
+    crawl([shop.url()], **at(60, Fetching), RETRY_TIMES=2)
+    assert len(shop.pages) == 3
 
 
 def test_a_page_that_its_redirect_reached_is_withheld_if_forbidden(site):

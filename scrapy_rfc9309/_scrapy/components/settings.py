@@ -33,12 +33,16 @@ def replace(settings: BaseSettings, name: str, value: object) -> None:
 
 
 def add(settings: BaseSettings, setting: str, name: str, order: int) -> None:
-    """Add one of our components, unless the project has placed it."""
+    """Add one of our components, unless the project has placed it.
+
+    Of two components with the same order, Scrapy puts first the one that is listed first.
+    """
     components = settings.getdict(setting)
-    placed = [position for key, position in components.items() if is_ours(key, name)]
-    if not placed:
-        replace(settings, setting, {**components, PREFIX + name: order})
+    ours = {key: position for key, position in components.items() if is_ours(key, name)}
+    if not ours:
+        ours = {PREFIX + name: order}
         replace(settings, ADDED, [*settings.getlist(ADDED), PREFIX + name])
+    replace(settings, setting, ours | components)
 
 
 def check_enabled(settings: BaseSettings, setting: str, component: type) -> None:
