@@ -125,6 +125,12 @@ class Resumed(NamedTuple):
     origin: str
 
 
+class KeepsForbidding(NamedTuple):
+    """Several requests in a row got a plain 403, and the crawl slows down."""
+
+    origin: str
+
+
 class QuotaUsed(NamedTuple):
     """A quota that a site announced is used up. A `Paused` comes with it."""
 
@@ -185,7 +191,7 @@ class LeftWaiting(NamedTuple):
     """Requests that were still waiting when the crawl was stopped."""
 
     backlog: Backlog
-    #: "unreachable" in an outage, "given up" in a pause, and None if they waited for their turn.
+    #: "unreachable" in an outage, "given-up" in a pause, and None if they waited for their turn.
     outcome: str | None
     #: A persistent queue has them.
     kept: bool

@@ -34,12 +34,14 @@ class RobotsDisallowed(_NotSent):
     def __init__(self, url: str, origin: str, cause: str, decision: Decision | None = None) -> None:
         super().__init__(url, origin, cause)
         self.decision = decision
+        if decision is not None and decision.override and type(self) is RobotsDisallowed:
+            self._headline = "Forbidden by the project's own rule"
 
 
 class RobotsUnreachable(_NotSent):
     """robots.txt could not be fetched, which forbids every URL (RFC 9309 §2.3.1.4)."""
 
-    _headline = "Refused while robots.txt is unreachable"
+    _headline = "Not sent, because robots.txt is unreachable"
 
 
 class OriginPaused(_NotSent):

@@ -11,7 +11,7 @@ from scrapy.exceptions import IgnoreRequest
 
 import scrapy_rfc9309
 from scrapy_rfc9309 import _settings, components, exceptions, signals, testing
-from scrapy_rfc9309._reports.outcome import LOCKOUTS
+from scrapy_rfc9309._reports.ends import LOCKOUTS
 from scrapy_rfc9309._reports.stats import STATS
 
 from .support import ROOT

@@ -23,7 +23,16 @@ def without_passwords(text: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if 10 <= seconds < 1e12 else f"{seconds:.2g} s"
+    """Return a length of time in its two largest units, such as "1.5 s" or "2 h 5 min"."""
+    if seconds < 10 or seconds >= 1e12:
+        return f"{seconds:.3g} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if round(seconds) < 3600:
+        return "{} min {} s".format(*divmod(round(seconds), 60)).removesuffix(" 0 s")
+    if round(seconds / 60) < 48 * 60:
+        return "{} h {} min".format(*divmod(round(seconds / 60), 60)).removesuffix(" 0 min")
+    return "{:,} days {} h".format(*divmod(round(seconds / 3600), 24)).removesuffix(" 0 h")
 
 
 def did_you_mean(given: object, choices: list[str]) -> str:

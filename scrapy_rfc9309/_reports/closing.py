@@ -10,9 +10,10 @@ from .._base.clock import Clock
 from .._base.origins import origin_of
 from .._base.requests import Kind, OutgoingRequest
 from .._events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
+from .ends import GIVEN_UP, UNREACHABLE
 from .pauses import Pauses
 
-#: The crawl has all that it came for, and a pause at that moment has cost it nothing.
+#: With these finish reasons the crawl has all that it came for, so a pause has cost it nothing.
 _ENOUGH = ("closespider_itemcount", "closespider_pagecount")
 #: A robots.txt that has not answered for this long, or for half of the crawl, is unreachable.
 _SILENCE = 30
@@ -24,7 +25,7 @@ class Closing:
         self._started = clock.now()
         self._fetching: dict[str | None, float] = {}  # by origin, since when
         self._waiting: dict[str, tuple[Backlog, str | None]] = {}
-        #: By origin. A media request cannot go back to a queue, so it is sent or given up.
+        #: By origin, the waiting requests that were sent or given up while the crawl closed.
         self._ended: Counter[str] = Counter()
 
     def begin(self, waiting: list[Backlog], reason: str) -> None:
@@ -34,9 +35,9 @@ class Closing:
         for each in waiting:
             outcome = None
             if each.outage or now - self._fetching.get(each.origin, now) > silence:
-                outcome = "unreachable"
+                outcome = UNREACHABLE
             elif is_paused(each) and reason not in _ENOUGH:
-                outcome = "given up"
+                outcome = GIVEN_UP
             self._waiting[each.origin] = each, None if each.own else outcome
 
     def end(self, kept: bool) -> None:

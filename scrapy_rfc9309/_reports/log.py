@@ -1,10 +1,9 @@
-"""The lines of the log. Each thing is said once for an origin."""
+"""The lines of the log. Most are written only once for each origin."""
 
 from __future__ import annotations
 
 import logging
 import sys
-from datetime import datetime, timezone
 from math import inf
 
 from .._base.clock import Clock
@@ -13,9 +12,11 @@ from .._base.table import Table
 from .._base.text import duration
 from .._events import (
     Backlog,
+    Controlled,
     Delivered,
     Fetched,
     GaveUp,
+    KeepsForbidding,
     LeftQueued,
     Outage,
     PolicyRead,
@@ -23,18 +24,22 @@ from .._events import (
     StillWaiting,
     Stopped,
 )
-from .._robots.rules.parser import visit_time_of
+from .._robots.rules.parser import gap_of, visit_time_of
 from .._robots.status import RobotsFile
 from .._robots.usage import TDMREP_PATH, TdmRep
-from .phrases import counted, per_second, span
+from . import ends
+from .phrases import counted, moment, per_second
 
 _ORIGINS_SHOWN, _ORIGINS_REMEMBERED = 10, 50_000
 _COURSES = {
     "old copy": "keeping to the last good copy, {again} (RFC 9309 §2.4)",
     "abandoned": "after 30 days of this, crawling as if there were none (RFC 9309 §2.3.1.4)",
-    "holding": "holding its requests, {again} (RFC 9309 §2.3.1.4)",
-    "failing": "giving up on its requests, {again} (RFC 9309 §2.3.1.4)",
-    "keeping": "keeping its requests in the queue, {again} (RFC 9309 §2.3.1.4)",
+    "holding": "holding its requests, {again} (RFC 9309 §2.3.1.4). "
+    "RFC9309_UNREACHABLE_WAIT sets how long they wait",
+    "failing": "giving up on its requests, {again} (RFC 9309 §2.3.1.4). "
+    "Crawl them again once robots.txt is back",
+    "keeping": "keeping its requests in the queue, {again} (RFC 9309 §2.3.1.4). "
+    "A later run sends them once robots.txt is back",
 }
 
 
@@ -71,13 +76,20 @@ class LogLines:
     def on_policy_read(self, event: PolicyRead) -> None:
         origin = event.origin
         if gap := event.policy.spacing.gap:
-            self._once(origin, f"gap {gap}", logging.INFO, f"keeping {gap:g} s between requests")
+            line = f"keeping {duration(gap)} between requests"
+            if gap == gap_of(event.policy.rules):
+                line += (
+                    ", as robots.txt asks. If the site's owner agrees, `crawl_delay` in "
+                    "RFC9309_OVERRIDES shortens that"
+                )
+            self._once(origin, f"gap {gap}", logging.INFO, line)
         if hours := visit_time_of(event.policy.rules):
             line = f"robots.txt asks for visits at {hours} (Visit-time), which is not enforced"
             self._once(origin, "visit time", logging.INFO, line)
         if event.truncated:
             line = (
-                "robots.txt is longer than RFC9309_MAX_SIZE; the rest is not read (RFC 9309 §2.5)"
+                "robots.txt is longer than RFC9309_MAX_SIZE; the rest is not read (RFC 9309 §2.5). "
+                "Raise that setting to read more"
             )
             self._once(origin, "truncated", logging.WARNING, line)
         if event.trap:
@@ -86,7 +98,7 @@ class LogLines:
     def on_stopped(self, event: Stopped) -> None:
         self._not_sent(event.error)
         if event.verdict != "unreachable":
-            line = f"{event.error}; further ones are logged at DEBUG level"
+            line = f"{event.error}; further ones of this origin are logged at DEBUG level"
             self._once(event.request.origin, event.verdict, logging.INFO, line)
         elif self._logged[event.request.origin].topics.isdisjoint(_COURSES):  # not an outage
             self._once(event.request.origin, event.verdict, logging.WARNING, str(event.error))
@@ -94,14 +106,39 @@ class LogLines:
     def on_gave_up(self, event: GaveUp) -> None:
         self._not_sent(event.error)
         line = f"giving up: {event.error.cause}"
+        if "RFC9309_MAX_PAUSE" in line:
+            line += ". Raise that setting to wait, or set JOBDIR to keep requests for a later run"
+        elif "RFC9309_MAX_REFUSALS" in line:
+            line += ". Raise that setting to try more often, or set a lower rate in RFC9309_LIMITS"
         self._once(event.request.origin, "given up", logging.WARNING, line)
 
     def on_delivered(self, event: Delivered) -> None:
-        if event.blocked:
-            line = (
-                f"answered {event.status} for {event.request.site_url}, which turns crawlers away"
-            )
-            self._once(event.request.origin, "blocked", logging.INFO, line)
+        if not event.blocked:
+            return
+        url = event.request.site_url
+        end = ends.end_of_response(url, event.status, event.blocked)
+        if end != ends.UNREACHABLE:  # the outage of robots.txt has its own line
+            line = f"answered {event.status} for {url}, which counts as {ends.WORDS[end]}"
+            self._once(event.request.origin, end, logging.INFO, line)
+
+    def on_keeps_forbidding(self, event: KeepsForbidding) -> None:
+        line = (
+            "answered 403 to several requests in a row, so the crawl slows down, and those pages "
+            'are not asked for again. If this is a rate limiter, see "A limiter that answers 403" '
+            "in docs/recipes.md"
+        )
+        self._once(event.origin, "keeps forbidding", logging.WARNING, line)
+
+    def on_controlled(self, event: Controlled) -> None:
+        undo = f". `scrapy robots resume {event.origin}` lifts that"
+        reason = f" ({event.reason})" if event.reason else ""
+        line = {
+            "pause": f"paused by the project for {duration(event.seconds or 0)}{reason}{undo}",
+            "limit": f"limited by the project to {event.rate}{reason}{undo}",
+            "resume": "the project has lifted its own pause and limits",
+            "forget": "the project has dropped the pauses and rates that the site asked for",
+        }.get(event.action, event.action)
+        self._log.info(f"{event.origin}: {line}")
 
     def on_still_waiting(self, event: StillWaiting) -> None:
         now = self._clock.now()
@@ -115,13 +152,14 @@ class LogLines:
     def on_left_queued(self, event: LeftQueued) -> None:
         backlogs = sorted(event.backlogs, key=lambda each: each.until)
         lines = [
-            f"{each.origin}: {each.cause}; {each.requests} requests; resume after "
-            f"{datetime.fromtimestamp(each.until + 1, timezone.utc):%Y-%m-%d %H:%M:%S} UTC "
-            f"(in {duration(max(each.until - self._clock.now(), 0))})"
+            f"{each.origin}: {each.cause}; {counted(each.requests, 'request')}; resume after "
+            f"{moment(each.until + 1)} (in {duration(max(each.until - self._clock.now(), 0))})"
             for each in backlogs[:_ORIGINS_SHOWN]
         ]
-        total = sum(each.requests for each in backlogs)
-        self._log.warning(f"{total} requests stay in the queue for the next run:", *lines)
+        if rest := backlogs[_ORIGINS_SHOWN:]:
+            lines.append(f"and {counted(len(rest), 'more origin')}")
+        total = counted(sum(each.requests for each in backlogs), "request")
+        self._log.warning(f"The queue keeps {total}. Run the crawl again to send them:", *lines)
 
     def _not_sent(self, error: Exception) -> None:
         self._log.debug(str(error))
@@ -149,12 +187,12 @@ def _backlog_line(backlog: Backlog, now: float) -> str:
     first = _next_in(backlog, now)
     if backlog.outage:
         return f"{line}; done only once robots.txt is back" + (
-            f", next try in {span(first)}" if first else ""
+            f", next try in {duration(first)}" if first else ""
         )
     if backlog.until == inf and (backlog.own or not backlog.rate):
         return f"{line}; no end is known yet"
     if not backlog.rate:
-        return f"{line}; no limit on their rate, so done soon after this wait of {span(first)}"
-    held = f", starting in {span(first)}" if first > max(2 / backlog.rate, 1) else ""
-    done = span(_done_in(backlog, now))
+        return f"{line}; no limit on their rate, so done soon after this wait of {duration(first)}"
+    held = f", starting in {duration(first)}" if first > max(2 / backlog.rate, 1) else ""
+    done = duration(_done_in(backlog, now))
     return f"{line} at {per_second(backlog.rate)}{held}; done in about {done}"

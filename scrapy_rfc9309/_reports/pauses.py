@@ -12,17 +12,19 @@ from .._base.clock import Clock, Timer
 from .._base.log import Log
 from .._base.text import duration
 from .._events import Backlog, Counted, Events, Paused, Resumed
+from .._settings import Config
+from .phrases import moment
 
-_STORED = " (an earlier run or another worker was told so; see `scrapy robots status`)"
+_LONG = 60.0  # seconds from which a pause's line says when it ends
 _WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again
 
 
 class Pauses:
     def __init__(
-        self, crawler: Crawler, clock: Clock, log: Log, events: Events, enforcing: bool
+        self, crawler: Crawler, clock: Clock, log: Log, events: Events, config: Config
     ) -> None:
         self._crawler, self._clock, self._log, self._events = crawler, clock, log, events
-        self._enforcing = enforcing
+        self._config = config
         self._timers: dict[str, tuple[str, Timer]] = {}  # by scope, with the origin that began it
         self._causes: dict[str, str] = {}  # by scope
         self._closed = False
@@ -42,11 +44,11 @@ class Pauses:
         seconds = event.until - self._clock.now()
         whose = "its requests" if event.scope == event.origin else f"the requests of {event.scope}"
         line = f"{event.origin}: {event.cause}; pausing {whose} for {duration(seconds)}"
-        self._log.info(line + _STORED * event.stored)
+        self._log.info(line + self._way_out(event, seconds))
         self._signal(signals.origin_paused, origin=origin, seconds=seconds, cause=event.cause)
 
     def holding(self) -> Callable[[Backlog], bool]:
-        """Return a test of whether a pause holds a backlog, also one of another origin's making."""
+        """Return a test of whether a pause holds a backlog. Another origin may have begun it."""
         origins, causes = self.origins(), set(self._causes.values())
         return lambda backlog: backlog.origin in origins or backlog.cause in causes
 
@@ -66,6 +68,19 @@ class Pauses:
         for _, timer in self._timers.values():
             timer.cancel()
 
+    def _way_out(self, event: Paused, seconds: float) -> str:
+        until = f", until {moment(event.until)}"
+        if event.stored:
+            return (
+                f"{until}. An earlier run or another worker was given this pause. After a change "
+                f"of key or server, `scrapy robots resume {event.origin} --forget` drops it"
+            )
+        if seconds < _LONG:
+            return ". A lower rate in RFC9309_LIMITS may avoid such pauses"
+        if seconds > self._config.max_pause:
+            return f"{until}. Raise RFC9309_MAX_PAUSE to wait for so long"
+        return f"{until}. Lower RFC9309_MAX_PAUSE if the crawl should not wait for so long"
+
     def _end_at(self, scope: str, origin: str, until: float) -> None:
         timer = self._clock.call_at(until, partial(self._end, scope, origin, until))
         self._timers[scope] = origin, timer
@@ -79,5 +94,5 @@ class Pauses:
         self._signal(signals.origin_resumed, origin=origin)
 
     def _signal(self, signal: object, **arguments: object) -> None:
-        if self._enforcing:
+        if self._config.enforcing:
             self._crawler.signals.send_catch_log(signal, spider=self._crawler.spider, **arguments)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 from datetime import datetime, timezone
 
+from .._base.text import duration
+
+_LATEST = 2e11  # the year 8307; a datetime ends at 9999
+
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 2):g} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    if seconds < 3600:
-        return "{} min {} s".format(*divmod(round(seconds), 60)).removesuffix(" 0 s")
-    return f"{hours:,} h {minutes} min".removesuffix(" 0 min")
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def moment(time: float) -> str:
-    return f"{datetime.fromtimestamp(max(time, 0), timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    return (
+        f"{datetime.fromtimestamp(min(max(time, 0), _LATEST), timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    )
 
 
 def figure(number: float) -> str:
@@ -27,4 +24,6 @@ def figure(number: float) -> str:
 
 
 def per_second(rate: float) -> str:
-    return f"{figure(rate)} request{'s' * (figure(rate) != '1')} a second"
+    if 0 < rate < 0.5:
+        return f"one request every {duration(1 / rate)}"
+    return "1 request a second" if figure(rate) == "1" else f"{figure(rate)} requests a second"

@@ -62,9 +62,9 @@ class AuditRecords:
     def open(self) -> None:
         self._guarded(lambda log: None)
 
-    def close(self, reason: str, pages: int, lockout: str | None, queued: int | None) -> None:
+    def close(self, **fields: Any) -> None:
         if self.log:
-            self._write("close", reason=reason, pages=pages, lockout=lockout, queued=queued)
+            self._write("close", **fields)
             with suppress(OSError):
                 self.log.close()
         self._ended = True
@@ -147,8 +147,7 @@ class AuditRecords:
         if event.kept:
             self._write_backlog("queued", event.backlog)
         else:
-            outcome = event.outcome and event.outcome.replace(" ", "-")
-            self._write_backlog("waiting", event.backlog, outcome=outcome)
+            self._write_backlog("waiting", event.backlog, outcome=event.outcome)
 
     def _counted(self, event: Sent) -> dict[str, Any]:
         """An entry is written once, and a request gives only the entry's number and its counter."""
@@ -169,7 +168,11 @@ class AuditRecords:
         self._write(kind, origin=backlog.origin, **fields, seconds=seconds)
 
     def _identified(self, request: OutgoingRequest) -> dict[str, Any]:
-        return _about(request) | {"fingerprint": self._fingerprint(request)}
+        source = request.source
+        # The source of a subresource is its page, and that of a scraping API's page is the call.
+        is_source = request.kind is Kind.PAGE and request.site_url == source.url
+        method = source.method if is_source and source.method != "GET" else None
+        return _about(request) | {"method": method, "fingerprint": self._fingerprint(request)}
 
     def _write(self, kind: str, at: float = 0, /, **fields: Any) -> None:
         self._guarded(lambda log: log.write(kind, at or self._clock.now(), **fields))
@@ -187,7 +190,7 @@ class AuditRecords:
 
 
 def _pace(event: Sent) -> float:
-    """An allowance for an hour or a day may be used at once, so it is not why a crawl was slow."""
+    """Return the tightest rate in force. A limit for an hour or a day spaces no requests."""
     windows = [(requests / seconds, seconds) for _, requests, seconds in event.limits if seconds]
     if not any(rate == event.rate and seconds > _LONGEST_PACE for rate, seconds in windows):
         return event.rate

@@ -15,9 +15,9 @@ from .._events import Events
 from .._robots.identity import Identity
 from .._scrapy import internals
 from .._settings import Config
+from . import ends
 from .audit.writer import audit_path
 from .closing import Closing
-from .control import ControlLines
 from .fingerprints import fingerprint
 from .log import LogLines
 from .losses import Losses
@@ -25,6 +25,7 @@ from .outcome import Outcome
 from .pauses import Pauses
 from .records import AuditRecords
 from .stats import Stats
+from .unused import UnusedEntries
 
 
 class Reports:
@@ -44,13 +45,14 @@ class Reports:
         self._events, self._identity = events, identity
         self._log, self._fingerprint = log, partial(fingerprint, crawler)
         self.outcome = Outcome(crawler.settings["JOBDIR"], config.enforcing, self._fingerprint)
-        self.pauses = Pauses(crawler, clock, log, events, config.enforcing)
+        self.pauses = Pauses(crawler, clock, log, events, config)
+        self._unused = UnusedEntries(identity)
         self.losses = Losses(log, crawler.stats)
         self.closing = Closing(clock, events, self.pauses)
         lines = LogLines(log, clock, internals.run_by_hand())
         for listener in (Stats(crawler.stats, config.enforcing), lines, self.outcome, self.pauses):
             events.add(listener)
-        events.add(ControlLines(log))
+        events.add(self._unused)
         if config.enforcing:
             events.add(self.losses)
             events.add(self.closing)
@@ -64,7 +66,8 @@ class Reports:
 
     def request_failed(self, error: BaseException, handled: bool) -> None:
         """A scheduled request has ended in `error`, and its errback, if any, has run."""
-        self.outcome.errors += not isinstance(error, IgnoreRequest)
+        if not isinstance(error, IgnoreRequest):
+            self.outcome.download_failed()
         if not handled:
             self.losses.not_handled(error)
 
@@ -74,8 +77,10 @@ class Reports:
         # With a persistent queue, requests that wait are no loss.
         self.closing.end(kept=queued is not None)
         self.losses.sum_up()
+        for line in self._unused.warnings():
+            log.warning(line)
         if lockout := outcome.lockout():
-            log.error(f"The crawl was shut out and got no page ({lockout})")
+            log.error(f"The crawl got no page, because {ends.LOCKOUT_WORDS[lockout]} ({lockout})")
         if lines := outcome.summary():
             log.info("Origins that refused or delayed this crawl:", *lines)
         else:
@@ -87,7 +92,13 @@ class Reports:
         if queued is not None:  # a scheduler's length leaves out what waits for a later run
             queued = max(queued, outcome.left_queued)
         if self.audit:
-            self.audit.close(reason, outcome.responses, outcome.lockout(), queued)
+            self.audit.close(
+                reason=reason,
+                pages=outcome.responses,
+                lockout=outcome.lockout(),
+                queued=queued,
+                unused=self._unused.entries() or None,
+            )
         outcome.close(queued)
 
     def _describe_run(self) -> dict[str, Any]:
@@ -101,6 +112,7 @@ class Reports:
             "purposes": identity.purposes or None,
             "responses": True,
             "fingerprints": True,
+            "methods": True,
             "jobdir": bool(crawler.settings["JOBDIR"]) or None,
             "earlier_pages": self.outcome.earlier_pages or None,
         }

@@ -75,3 +75,9 @@ def test_a_trial_run_does_not_turn_robotstxt_obey_on_or_use_the_store(site):
     shop = site(PRIVATE)
     crawl([shop.url("/private")], RFC9309_MODE="observe", RFC9309_STORE="sqlite:///store.db")
     assert shop.paths == {"/private"} and not Path("store.db").exists()
+
+
+def test_a_request_for_a_failing_robots_txt_is_not_blocked(site, caplog):
+    outcome = crawl([site(Reply(500)).url("/robots.txt")], **LOG)
+    assert outcome.stats["finish_reason"] == "robots_unreachable"
+    assert "blocked" not in caplog.text

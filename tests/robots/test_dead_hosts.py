@@ -183,7 +183,7 @@ def test_a_sitemap_spider_waits_out_an_outage(site, job):
 
 def test_a_sitemap_spider_says_that_an_outage_never_ended(site):
     outcome = sitemap_crawl(site(Reply(500)), RFC9309_UNREACHABLE_WAIT=0.5)
-    assert outcome.stats["finish_reason"] == "site_blocked"
+    assert outcome.stats["finish_reason"] == "robots_unreachable"
 
 
 def test_a_sitemap_spiders_job_keeps_its_start_through_an_outage(site):

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from math import ceil, floor, log10
 
-from ..phrases import figure, span
+from ..._base.text import duration
+from ..phrases import figure
 from .origins import Origin
 
 _WIDTH, _HEIGHT = 1000, 100
@@ -33,7 +34,7 @@ class Timeline:
         step = next((s for s in _TICK_SECONDS if s >= least), ceil(least / 21600) * 21600)
         ticks = (step * n for n in range(ceil(0.92 * self._span / step)))
         self._axis = "".join(
-            f'<span style="left:{100 * tick / self._span:.1f}%">{span(tick)}</span>'
+            f'<span style="left:{100 * tick / self._span:.1f}%">{duration(tick)}</span>'
             for tick in ticks
         )
 

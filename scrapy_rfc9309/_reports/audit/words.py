@@ -6,7 +6,8 @@ import json
 from collections.abc import Iterator
 from itertools import islice
 
-from ..phrases import counted, moment, per_second, span
+from ..._base.text import duration
+from ..phrases import counted, moment, per_second
 from .origins import Origin
 from .summary import Row, Summary
 
@@ -97,10 +98,10 @@ def trial_line(run: Row) -> str:
     named = f" ({', '.join(_first(iter(closed), 'origins'))})" * bool(closed)
     delay = "Crawl-delay would not make the crawl longer"
     if longer:
-        delay = f"Crawl-delay would make the crawl about {span(longer)} longer"
+        delay = f"Crawl-delay would make the crawl about {duration(longer)} longer"
         delay += f" (slowest: {change['slowest_origin']})"
     if held := change["limits_longer_by_seconds"]:
-        delay += f". The project's limits would make it at least {span(held)} longer"
+        delay += f". The project's limits would make it at least {duration(held)} longer"
         delay += f" (slowest: {change['slowest_limit']})"
     elif held is not None:
         delay += ". The project's limits would not make it longer"
@@ -138,7 +139,7 @@ def _control_line(change: Row) -> str:
     rate, seconds = change["rate"], change["seconds"]
     return (
         f"operator's {change['action']}"
-        + (f" for {span(seconds)}" if seconds else "")
+        + (f" for {duration(seconds)}" if seconds else "")
         + (f" of {rate if isinstance(rate, str) else per_second(rate)}" if rate else "")
         + f" at {moment(change['time'])}"
         + f": {change['reason']}" * bool(change["reason"])
@@ -168,7 +169,7 @@ def crawls(summary: Summary) -> list[str]:
 
 
 def run_line(run: Row) -> str:
-    took = span(max(run["ended"] - run["started"], 0))
+    took = duration(max(run["ended"] - run["started"], 0))
     count = run["pages"] if run["served"] is None else run["served"]
     pages = "" if count is None else f"{counted(count, 'page')} in "
     ending = f"closed as {run['reason']}" if run["finished"] else "did not finish"
@@ -218,7 +219,7 @@ def delays(row: Row) -> list[str]:
     lines, gap, rate = [], row["required_gap"], row["lowest_rate"]
     if row["pauses"]:
         cause = f" ({row['pause_cause']})" * bool(row["pause_cause"])
-        lines.append(f"paused for {span(row['paused_seconds'])}{cause}")
+        lines.append(f"paused for {duration(row['paused_seconds'])}{cause}")
     if gap:
         lines.append(f"{gap:g} s between requests")
     if rate and rate * gap < 0.99:  # else the gap was the limit
@@ -226,7 +227,7 @@ def delays(row: Row) -> list[str]:
     if row["outages"]:
         lines.append(f"robots.txt failed {counted(row['outages'], 'time')}")
     if slow := row["slow_responses"]:
-        mean = span(row["slow_seconds"] / slow)
+        mean = duration(row["slow_seconds"] / slow)
         lines.append(f"{counted(slow, 'slow response')}, of {mean} on average")
     return lines
 
@@ -241,7 +242,7 @@ def facts(row: Row) -> dict[str, str]:
         smallest = "none" if row["smallest_gap"] is None else f"{row['smallest_gap']:g} s"
         found["gap"] = f"{row['required_gap']:g} s required, smallest observed {smallest}"
     if row["pauses"]:
-        found["pauses"] = f"{row['pauses']:,}, {span(row['paused_seconds'])} in all"
+        found["pauses"] = f"{row['pauses']:,}, {duration(row['paused_seconds'])} in all"
         found["pauses"] += f"; last cause: {row['pause_cause']}" * bool(row["pause_cause"])
         found["pauses"] += f"; shared by {row['scope']}" * bool(row["scope"])
     if row["quotas_used_up"]:

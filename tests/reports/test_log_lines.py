@@ -1,0 +1,72 @@
+"""The log says what holds a crawl, and what the user can do about it."""
+
+import logging
+
+import pytest
+
+from scrapy_rfc9309._base.text import duration
+
+from ..support import crawl, refusal
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        (0.25, "0.25 s"),
+        (90.2, "90 s"),
+        (300, "5 min"),
+        (3599.9, "1 h"),
+        (7500, "2 h 5 min"),
+        (86396, "24 h"),
+        (7 * 86400, "7 days"),
+    ],
+)
+def test_a_duration_has_a_unit_that_suits_it(seconds, words):
+    assert duration(seconds) == words
+
+
+def test_a_pause_from_an_earlier_run_names_the_way_out(site, caplog):
+    shop, store = site("", {"*": refusal(86400)}), {"RFC9309_STORE": "sqlite:///store.db"}
+    crawl([shop.url()], **store)
+    assert "for 24 h, until 20" in caplog.text and "Raise RFC9309_MAX_PAUSE" in caplog.text
+    assert "1 pause," in caplog.text and "--forget" not in caplog.text
+    crawl([shop.url()], **store)
+    assert "An earlier run" in caplog.text
+    assert f"`scrapy robots resume {shop.url('')} --forget`" in caplog.text
+
+
+def test_a_projects_own_rule_is_not_blamed_on_robots_txt(site):
+    url = site().url("/logout")
+    error = crawl([url], RFC9309_OVERRIDES=[{"disallow": ["/logout"]}]).errors[url]
+    assert str(error).startswith("Forbidden by the project's own rule")
+
+
+def test_only_an_unused_entry_that_looks_mistyped_gets_a_warning(site, caplog):
+    proxy = site()
+
+    class Proxied:
+        def process_request(self, request):
+            request.meta["proxy"] = proxy.url("")
+
+    host = {"host": "api.shop.example"}
+    selections = [
+        host | {"path": "/items/"},
+        host | {"path": "/items/{id}"},
+        {"path": "/items/.*"},
+        {"host": "shop.example"},
+        {"host": "*.api.shop.example"},
+        {"host": "another.example"},
+        host | {"agent": "AnotherBot"},
+    ]
+    crawl(
+        ["http://api.shop.example/items/1"],
+        RFC9309_LIMITS=[each | {"rate": "9/second"} for each in selections],
+        RFC9309_OVERRIDES=[
+            each | {"disallow": ["/logout"]}
+            for each in (host, {"host": "shop.example"}, {"host": "another.example"})
+        ],
+        DOWNLOADER_MIDDLEWARES={Proxied: 50},
+    )
+    warnings = [each.getMessage() for each in caplog.records if each.levelno == logging.WARNING]
+    named = [line.split()[0] for line in warnings if "selected no request" in line]
+    assert named == [*(f"RFC9309_LIMITS[{n}]" for n in (1, 2, 3, 4)), "RFC9309_OVERRIDES[1]"]
