@@ -33,8 +33,8 @@ class Outage(NamedTuple):
     origin: str
     cause: str
     retry_in: float
-    #: What becomes of the origin's requests: "old copy", "abandoned", "holding", "keeping" or
-    #: "failing".
+    #: What becomes of the origin's requests: "old copy", "abandoned", "dead", "holding",
+    #: "keeping" or "failing".
     course: str
 
 

@@ -34,7 +34,9 @@ _ORIGINS_SHOWN, _ORIGINS_REMEMBERED = 10, 50_000
 _COURSES = {
     "old copy": "keeping to the last good copy, {again} (RFC 9309 §2.4)",
     "abandoned": "after 30 days of this, crawling as if there were none (RFC 9309 §2.3.1.4)",
-    "holding": "holding its requests, {again} (RFC 9309 §2.3.1.4). "
+    "dead": "each of its requests fails with that error once it has used up its retries "
+    "(RFC 9309 §2.3.1.4)",
+    "holding": "holding its requests, {again} and then less often (RFC 9309 §2.3.1.4). "
     "RFC9309_UNREACHABLE_WAIT sets how long they wait",
     "failing": "giving up on its requests, {again} (RFC 9309 §2.3.1.4). "
     "Crawl them again once robots.txt is back",

@@ -12,6 +12,7 @@ from scrapy.exceptions import IgnoreRequest
 from .._base.clock import Clock
 from .._base.log import Log
 from .._events import Events
+from .._robots.errors import is_from_robots_txt
 from .._robots.identity import Identity
 from .._scrapy import internals
 from .._settings import Config
@@ -66,7 +67,7 @@ class Reports:
 
     def request_failed(self, error: BaseException, handled: bool) -> None:
         """A scheduled request has ended in `error`, and its errback, if any, has run."""
-        if not isinstance(error, IgnoreRequest):
+        if not (isinstance(error, IgnoreRequest) or is_from_robots_txt(error)):
             self.outcome.download_failed()
         if not handled:
             self.losses.not_handled(error)

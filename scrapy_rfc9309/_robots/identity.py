@@ -19,7 +19,7 @@ _MOST_EXACT_HEADERS = 4
 
 class Identity:
     def __init__(self, crawler: Crawler, config: Config, log: Log) -> None:
-        self._crawler, self._config, self._log = crawler, config, log
+        self.crawler, self._config, self._log = crawler, config, log
         self.overrides = config.overrides
         self.purposes = config.purposes
         self.limits: list[Entry] = []
@@ -31,7 +31,7 @@ class Identity:
 
     def read_spider(self) -> None:
         """Check the spider's attributes. Raise ValueError if one is bad."""
-        spider = self._crawler.spider
+        spider = self.crawler.spider
         self.named_agent()
         theirs = getattr(spider, "robots_overrides", None)
         self.overrides = self._config.overrides + read_overrides(theirs, "robots_overrides")
@@ -52,13 +52,13 @@ class Identity:
         own = headers.get(b"User-Agent") if request and (headers := request.headers) else None
         if header := own or self._default_header:
             return header.decode("latin-1")
-        return getattr(self._crawler.spider, "user_agent", self._setting) or ""
+        return getattr(self.crawler.spider, "user_agent", self._setting) or ""
 
     def named_agent(self, request: Request | None = None) -> Agent | None:
         """Return the agent that the project names, or None if the User-Agent decides."""
         if request and (chosen := request.meta.get("robots_agent")) is not None:
             return read_agent(chosen, "meta robots_agent")
-        if (chosen := getattr(self._crawler.spider, "robots_agent", None)) is not None:
+        if (chosen := getattr(self.crawler.spider, "robots_agent", None)) is not None:
             return read_agent(chosen, "The spider's robots_agent")
         return self._config.agent
 

@@ -6,7 +6,9 @@ import re
 from contextlib import suppress
 from urllib.parse import urljoin
 
+from scrapy import Request
 from scrapy.http import Response
+from scrapy.spiders import SitemapSpider
 from w3lib.url import safe_url_string
 
 from .inflate import inflate
@@ -19,12 +21,16 @@ _HEAD = 16384
 _FIRST_ELEMENT = re.compile(rb"<!--.*?(?:-->|\Z)|<(?:[\w.-]+:)?([A-Za-z][\w.-]*)", re.DOTALL)
 
 
+def is_for_sitemap_spider(request: Request | None) -> bool:
+    """Whether the callback is SitemapSpider's own, or replaces that."""
+    return getattr(request and request.callback, "__name__", "") in vars(SitemapSpider)
+
+
 def is_sitemap(response: Response, robots: RobotsState | None) -> bool:
     """Whether the spider, the body or the origin's robots.txt says that a response lists pages."""
     request = response.request
-    callback = getattr(request and request.callback, "__name__", "")
     if (
-        callback == "_parse_sitemap"
+        is_for_sitemap_spider(request)
         or is_robots_txt(response.url)
         or _is_xml_sitemap(response.body)
     ):

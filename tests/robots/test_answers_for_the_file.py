@@ -1,8 +1,6 @@
 """Answers that are not robots.txt: a challenge, a meta refresh, and one crawler's own 4xx."""
 
 import gzip
-import sqlite3
-from contextlib import closing
 
 import pytest
 import scrapy
@@ -157,17 +155,16 @@ def test_a_403_is_not_the_answer_to_a_spider_whose_middleware_renames_it(site):
     assert_obeyed(shop, DOWNLOADER_MIDDLEWARES={Renaming: 600}, **STORE)
 
 
-def test_like_crawlers_share_a_404(site):
-    shop = site(Reply(404))
-    assert crawl([shop.url()], **STORE).fetched and crawl([shop.url()], **STORE).fetched
-    assert len(shop.robots_hits) == 1
-
-
-def test_a_403_that_was_stored_for_everyone_serves_only_a_replay(site):
+def test_a_stored_403_serves_only_a_replay(site):
     shop, settings = site([Reply(403), PRIVATE]), {"HTTPCACHE_ENABLED": True, **STORE}
     crawl([shop.url("/public")], **settings)
-    with closing(sqlite3.connect("store.sqlite")) as db, db:  # the key that 0.2.0 gave it
-        change = "UPDATE entries SET key = ? WHERE key LIKE 'robots:%'"
-        assert db.execute(change, (f"robots:{shop.url('')}",)).rowcount == 1
     assert crawl([shop.url("/public")], **settings).fetched and len(shop.hits) == 2
     assert_obeyed(shop, **settings)
+
+
+def test_one_crawlers_403_does_not_replace_the_last_good_copy(site):
+    shop, expired = site([PRIVATE, Reply(403), Reply(500)]), {"RFC9309_CACHE_TTL": 0.001, **STORE}
+    for _ in range(2):
+        crawl([shop.url("/public")], **expired)
+    shop.hits = []
+    assert_obeyed(shop, **NO_WAIT, **expired)

@@ -79,14 +79,6 @@ def test_a_shorter_max_age_is_honoured_down_to_a_minute(max_age, due):
     assert robots.due_at == due
 
 
-def test_by_default_requests_wait_for_two_more_fetches():
-    robots, waits = RobotsState(), []
-    for moment in (0, 302, 604):
-        robots.fail(FetchError("answered 500"), moment, 300)
-        waits.append(robots.worth_waiting(600, 3600))
-    assert waits == [True, True, False]
-
-
 @pytest.mark.parametrize(("limit", "kept"), [(5, b"ab\ncd\n"), (4, b"ab\n"), (9, b"ab\ncd\nef")])
 def test_a_line_cut_by_the_size_limit_is_dropped(limit, kept):
     assert within_limit(b"ab\ncd\nef", limit) == kept

@@ -1,6 +1,7 @@
 """A host that restarts or does not exist, an outage, and faults of our own machine."""
 
 import errno
+import gzip
 import logging
 import os
 import sqlite3
@@ -8,6 +9,7 @@ import threading
 from contextlib import ExitStack, closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from scrapy import signals
@@ -17,7 +19,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_rfc9309 import RobotsUnreachable
 from scrapy_rfc9309.testing import Reply
 
-from ..support import PRIVATE, crawl, free_port, once, pages
+from ..support import PRIVATE, crawl, finish, free_port, once, pages, redirect, start
 from .test_gate import NO_WAIT
 
 STOCK = {"ADDONS": {}, "ROBOTSTXT_OBEY": True}
@@ -37,6 +39,12 @@ def handler(request):
         pytest.skip(f"{path} is not installed")
     meta = {"impersonate": "chrome"} if request.param == "curl" else {}
     return {"DOWNLOAD_HANDLERS": {"http": path, "https": path}, "meta": meta}
+
+
+@pytest.fixture
+def no_stock_log(monkeypatch):
+    stock_log = logging.getLogger("scrapy.downloadermiddlewares.robotstxt")
+    monkeypatch.setattr(stock_log, "disabled", True)  # it logs a traceback
 
 
 class Rules(BaseHTTPRequestHandler):
@@ -75,11 +83,48 @@ def host():
         yield lambda: Host(stack)
 
 
-def test_a_typo_ends_under_every_handler(host, handler):
+def test_a_dead_link_fails_as_in_scrapy_under_every_handler(host, handler, no_stock_log):
     typo = host()
+    (theirs,) = crawl([typo.url("/")], RETRY_TIMES=0, **STOCK, **handler).error_types()
     outcome = crawl(pages(typo, 20), prepare=typo.watch, RETRY_TIMES=0, **handler)
-    assert outcome.error_types() == [RobotsUnreachable] * 20 and 1 < typo.tries <= 21
-    assert all("connection was refused" in error.cause for error in outcome.errors.values())
+    assert outcome.error_types() == [theirs] * 20 and 1 < typo.tries <= 21
+
+
+def test_a_dead_link_counts_once_and_is_summed_up(host, caplog):
+    typo = host()
+    outcome = crawl(pages(typo, 3), RETRY_TIMES=1, RFC9309_AUDIT_LOG="audit.jsonl")
+    assert outcome.stats["rfc9309/unreachable"] == outcome.stats["retry/max_reached"] == 3
+    assert outcome.stats["finish_reason"] == "robots_unreachable"
+    assert Path("audit.jsonl").read_text().count('"verdict":"unreachable"') == 3
+    warnings = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    first, last = [each for each in warnings if "connection was refused" in each]
+    assert first.startswith(typo.url(": robots.txt")) and "gave up 3 requests" in last
+
+
+def test_dead_links_that_are_most_of_a_crawl_give_its_finish_reason(host, site):
+    outcome = crawl([site().url(), *pages(host(), 2)], RETRY_TIMES=0)
+    assert outcome.stats["finish_reason"] == "robots_unreachable"
+
+
+@pytest.mark.parametrize("reply", [Reply(delay=5), Reply(fault="reset")])
+def test_a_silent_host_fails_as_in_scrapy_once_the_wait_is_over(site, reply, no_stock_log):
+    shop, brief = site(reply, {"*": reply}), {"DOWNLOAD_TIMEOUT": 0.2, "RETRY_TIMES": 0}
+    theirs = crawl([shop.url()], **STOCK, **brief).error_types()
+    shop.hits = []
+    outcome = crawl([shop.url()], RFC9309_UNREACHABLE_WAIT=0.3, **brief)
+    assert outcome.error_types() == theirs and not shop.pages
+
+
+def test_a_time_out_that_another_worker_met_is_no_ignored_request(site):
+    shop, brief = site(Reply(delay=5)), {"DOWNLOAD_TIMEOUT": 1, **NO_WAIT, **STORE}
+    crawls = [start([shop.url()], **brief) for _ in range(2)]
+    first, second = (finish(*each).error_types() for each in crawls)
+    assert first == second and "Timeout" in first[0].__name__ and len(shop.robots_hits) == 1
+
+
+def test_a_site_that_redirects_robots_txt_to_a_dead_host_has_answered(host, site):
+    shop = site(redirect(host().url("/robots.txt")))
+    assert crawl([shop.url()], RETRY_TIMES=0).error_types() == [RobotsUnreachable]
 
 
 def test_a_restart_is_outlasted_under_every_handler(host, handler):
@@ -91,9 +136,7 @@ def test_a_restart_is_outlasted_under_every_handler(host, handler):
 
 
 @pytest.mark.parametrize(("refusals", "job"), [(5, {}), (6, {}), (None, {"JOBDIR": "job"})])
-def test_a_dead_host_costs_no_more_than_it_costs_scrapy(host, refusals, job, monkeypatch):
-    stock_log = logging.getLogger("scrapy.downloadermiddlewares.robotstxt")
-    monkeypatch.setattr(stock_log, "disabled", True)  # it logs a traceback
+def test_a_dead_host_costs_no_more_than_it_costs_scrapy(host, refusals, job, no_stock_log):
     results = []
     for settings in (STOCK, job):
         shop = host()
@@ -137,29 +180,7 @@ def test_a_fault_of_our_machine_is_waited_out_and_not_shared(site, code):
 
     settings = {"DOWNLOADER_MIDDLEWARES": {Failing: 900}, "RFC9309_UNREACHABLE_TTL": 30}
     assert crawl([shop.url()], RETRY_TIMES=0, **settings, **STORE).fetched
-    assert stored_keys().isdisjoint({"outage", "failing"})
-
-
-def age_outage(days):
-    with closing(sqlite3.connect("store.sqlite")) as db, db:
-        change = "UPDATE entries SET expires = expires - ? WHERE key LIKE 'failing:%'"
-        return db.execute(change, (days * 86400,)).rowcount
-
-
-def test_the_30_days_count_across_runs(site):
-    shop = site(Reply(500))
-    for days in (29, 2):
-        assert not crawl([shop.url()], **NO_WAIT, **STORE).fetched
-        assert age_outage(days)
-    assert crawl([shop.url()], **NO_WAIT, **STORE).fetched
-
-
-def test_any_answer_ends_a_stored_outage(site):
-    shop = site([Reply(500), Reply(404), Reply(500)])
-    crawl([shop.url()], **NO_WAIT, **STORE)
-    assert age_outage(31)
-    assert crawl([shop.url()], **NO_WAIT, **STORE).fetched
-    assert not crawl([shop.url()], USER_AGENT="Other/1", **NO_WAIT, **STORE).fetched
+    assert stored_keys().isdisjoint({"outage"})
 
 
 def sitemap_crawl(shop, **settings):
@@ -193,3 +214,35 @@ def test_a_sitemap_spiders_job_keeps_its_start_through_an_outage(site):
     shop.routes["/robots.txt"] = f"Sitemap: {shop.url('/map.xml')}"
     sitemap_crawl(shop, JOBDIR="job")
     assert shop.paths == {"/map.xml", "/page"}
+
+
+def test_a_sitemap_spider_waits_even_if_it_takes_every_status(site):
+    shop = site()
+    shop.routes["/robots.txt"] = [Reply(500), f"Sitemap: {shop.url('/map.xml')}"]
+    sitemap_crawl(shop, HTTPERROR_ALLOW_ALL=True)
+    assert shop.paths == {"/map.xml", "/page"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"meta": {"handle_httpstatus_all": True}},
+        {"meta": {"handle_httpstatus_list": [429, 500, 503]}},
+        {"attributes": {"handle_httpstatus_list": [429, 500, 503]}},
+        {"HTTPERROR_ALLOW_ALL": True},
+    ],
+)
+def test_a_spider_that_handles_the_status_gets_a_failing_robots_txt(site, options):
+    later = {"Retry-After": "60", "Content-Type": "text/plain"}
+    packed = Reply(500, gzip.compress(b"<html>oops"), {"Content-Encoding": "gzip"})
+    shops = [site(packed), site(Reply(503, "busy", later)), site(Reply(429, "slow", later))]
+    outcome = crawl([shop.url("/robots.txt") for shop in shops], RETRY_TIMES=1, **options)
+    got = sorted((each.status, each.body) for each in outcome.responses)
+    assert got == [(429, b"slow"), (500, b"<html>oops"), (503, b"busy")]
+    assert [len(shop.hits) for shop in shops] == [2, 1, 1]
+
+
+def test_a_spider_that_handles_another_status_waits_for_robots_txt(site):
+    shop = site([Reply(500), PRIVATE])
+    settings = {"RETRY_TIMES": 0, "RFC9309_UNREACHABLE_TTL": 0.1, "HTTPERROR_ALLOWED_CODES": [404]}
+    assert crawl([shop.url("/robots.txt")], **settings).responses[0].text == PRIVATE

@@ -138,7 +138,10 @@ def test_a_requests_own_bad_proxy_fails_that_request_alone(site, fault):
         [scrapy.Request(f"http://shop.example{k}", meta={"proxy": v}) for k, v in ways.items()]
     )
     assert outcome.fetched == ["http://shop.example/2"]
-    assert outcome.error_types() == [RobotsUnreachable, RobotsDisallowed]
+    failed = outcome.errors["http://shop.example/1"]
+    forbidden = outcome.errors["http://shop.example/private"]
+    assert isinstance(failed, RobotsUnreachable) is (fault == "407")
+    assert isinstance(forbidden, RobotsDisallowed)
 
 
 def test_a_resolver_that_says_try_again_is_waited_out(site, monkeypatch):
@@ -159,7 +162,7 @@ def test_a_resolver_that_says_try_again_is_waited_out(site, monkeypatch):
 
 def test_a_disabled_scheme_fails_at_once(site):
     url = site().url()
-    assert "Unsupported" in crawl([url], DOWNLOAD_HANDLERS={"http": None}).errors[url].cause
+    assert "Unsupported" in str(crawl([url], DOWNLOAD_HANDLERS={"http": None}).errors[url])
 
 
 def test_the_status_decides_even_if_the_body_is_cut_short(site):

@@ -4,6 +4,7 @@ import gzip
 import pickle
 import socket
 import zlib
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ from ..support import (
 )
 
 NO_WAIT = {"RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
+NO_SUCH_NAME = ("CannotResolveHostError", "DNSLookupError")  # the second in Scrapy 2.14
 
 
 def both(shop):
@@ -62,8 +64,15 @@ class Stepper(Probe):
         yield self.step()
 
 
-def stepping():
-    clock = SkippingClock()
+class StandingClock(SkippingClock):
+    """Moves only when it is told to."""
+
+    def now(self):
+        return 1_800_000_000 + self.skipped
+
+
+def stepping(clock=None):
+    clock = clock or SkippingClock()
     return {"spider": Stepper, "attributes": {"clock": clock}, **given(clock)}
 
 
@@ -115,8 +124,6 @@ def test_4xx_means_no_rules_whatever_the_body(site):
     "reply",
     [
         *(Reply(status) for status in (407, 408, 429, 500, 503, 599, 999)),
-        Reply(fault="reset"),
-        Reply(delay=5),
         Reply(body="User-agent: *\n", fault="cut"),
         Reply(body="not gzip", headers={"Content-Encoding": "gzip"}),
         Reply(body=gzip.compress(PRIVATE.encode())[:-12], headers={"Content-Encoding": "gzip"}),
@@ -145,10 +152,26 @@ def test_after_30_days_unreachable_there_are_no_rules(site, caplog):
     assert "after 30 days" in caplog.text
 
 
-def test_an_unreachable_origin_is_asked_again_after_five_minutes(site):
-    shop = site([Reply(500), ""])
-    crawl([shop.url("/1"), 290, shop.url("/2"), 11, shop.url("/3")], **stepping(), **NO_WAIT)
-    assert shop.paths == {"/3"} and len(shop.robots_hits) == 2
+def test_an_outage_is_asked_about_after_gaps_that_double_up_to_five_minutes(site):
+    gaps, steps, shop = [2, 4, 8, 16, 32, 64, 128, 256, 300, 300], [], site()
+    clock = StandingClock()
+    asked = []
+    shop.routes["/robots.txt"] = lambda hit: asked.append(clock.skipped) or Reply(500)
+    for number, gap in enumerate(gaps):
+        steps += [shop.url(f"/{number}"), gap - 1, shop.url(f"/{number}/early"), 1]
+    crawl([*steps, shop.url("/last")], **stepping(clock), **NO_WAIT)
+    assert [after - before for before, after in pairwise(asked)] == gaps
+
+
+def test_the_last_fetch_comes_as_the_wait_ends(site):
+    shop = site([Reply(500), PRIVATE])
+    assert_obeyed(shop, RETRY_TIMES=0, RFC9309_UNREACHABLE_WAIT=0.5)
+
+
+def test_only_the_first_fetch_of_an_outage_is_retried(site):
+    shop = site(Reply(502))
+    crawl([shop.url()], RETRY_TIMES=1, RFC9309_UNREACHABLE_WAIT=0.5)
+    assert len(shop.robots_hits) == 3
 
 
 def test_a_copy_is_used_for_24_hours_and_no_longer(site):
@@ -189,10 +212,10 @@ def test_requests_fail_when_the_outage_outlasts_their_wait(site, caplog):
     assert caplog.text.count("giving up on its requests") == 1
 
 
-def test_a_refused_connection_or_failed_tls_is_not_waited_for(site):
+def test_a_refused_connection_or_failed_tls_is_not_waited_for(site, caplog):
     urls = [f"http://127.0.0.1:{free_port()}/", site().url().replace("http", "https")]
-    causes = [crawl([url], RETRY_TIMES=0).errors[url].cause for url in urls]
-    assert "connection was refused" in causes[0] and "TLS failed" in causes[1]
+    assert not crawl(urls, RETRY_TIMES=0).fetched
+    assert "connection was refused" in caplog.text and "TLS failed" in caplog.text
 
 
 def test_a_name_that_does_not_resolve_is_not_waited_for(monkeypatch):
@@ -204,7 +227,7 @@ def test_a_name_that_does_not_resolve_is_not_waited_for(monkeypatch):
     monkeypatch.setattr(socket, "gethostbyname", no_such_name)
     monkeypatch.setattr(reactor.nameResolver, "_getaddrinfo", no_such_name)
     outcome = crawl(["http://typo.invalid/"], RETRY_TIMES=0)
-    assert "does not resolve" in outcome.errors["http://typo.invalid/"].cause
+    assert type(outcome.errors["http://typo.invalid/"]).__name__ in NO_SUCH_NAME
 
 
 def test_concurrent_first_requests_share_one_fetch(site):
@@ -277,7 +300,7 @@ def test_the_fetch_uses_the_requests_bind_address(site):
         [shop.url()], meta={"bindaddress": ("127.0.0.1", shop._server.server_address[1])}, **NO_WAIT
     )
     # The site itself holds that address, so a fetch that honours it cannot bind.
-    assert not shop.hits and outcome.error_types() == [RobotsUnreachable]
+    assert not shop.hits and outcome.stats["rfc9309/unreachable"] == 1
 
 
 def test_no_credentials_follow_a_redirect_to_another_origin(site):
