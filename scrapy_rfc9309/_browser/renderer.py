@@ -19,6 +19,7 @@ from .._admission import Phase
 from .._base.origins import host_and_port, origin_of
 from .._base.waiting import TurnedBack
 from .._scrapy.internals import copy_proxy
+from ..exceptions import RobotsUnreachable
 from . import rendering_schemes
 from .crawl import Download
 from .guard import Guard, on_loop
@@ -97,6 +98,8 @@ class Renderer:
                 return documents.response_for(block, request)
             if isinstance(failure, TurnedBack) and visit.own_page:
                 meta.pop("playwright_page", None)
+            if isinstance(failure, RobotsUnreachable) and failure.__cause__:
+                raise failure.__cause__  # The page has redirected to a dead link.
             raise failure
         if visit.page is None and attempt.phase is Phase.SENT:
             attempt.answered(response.status, response.headers)

@@ -98,7 +98,7 @@ def key_of(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def keys_of(agent: Agent) -> tuple[str, ...]:
-    """Return all that addresses an agent, the best first: each name, then each run of its words."""
+    """Return the names that address an agent, best first: each name, then each run of its words."""
     keys = []
     for words in (key_of(name).split() for name in agent if "/" not in name):
         keys.append(" ".join(words))

@@ -39,7 +39,7 @@ _PAGE_HEADER = re.compile(
 
 
 def inherit_transport(source: Request, target: Request) -> None:
-    """Any meta key of the project's own may be the one that turns on its proxy."""
+    """Copy the User-Agent and plain meta, since any key of the project's may turn on its proxy."""
     for key, value in source.meta.items():
         wanted = key == FROM_POOL or not (key in _LOGIN_META or _PAGE_META(str(key)))
         if wanted and _is_plain(value):
@@ -49,7 +49,7 @@ def inherit_transport(source: Request, target: Request) -> None:
 
 
 def inherit_login(source: Request, target: Request) -> None:
-    """For a target on the source's own origin."""
+    """Copy headers and logins. The target must be on the source's own origin."""
     target.meta.update({key: source.meta[key] for key in _LOGIN_META if key in source.meta})
     for name, values in source.headers.items():
         if not _PAGE_HEADER(name):
@@ -61,7 +61,7 @@ def inherit_login(source: Request, target: Request) -> None:
 
 
 def own_cookies(source: Request) -> dict[bytes, bytes]:
-    """Return the `cookies` of a request. Set on ours, they would enter the jar for every path."""
+    """Return a request's `cookies`, for a header. As `cookies`, they would enter the jar at "/"."""
     given = source.cookies
     if not isinstance(given, dict):
         given = {

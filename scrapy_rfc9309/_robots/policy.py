@@ -1,4 +1,4 @@
-"""What one agent may do at one origin: the site's word, with the project's overrides on top."""
+"""What one agent may do at one origin: the site's rules, and the project's overrides."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .status import Meaning, meaning_of
 
 ROBOTS_TXT_ITSELF = Decision(allowed=True, reason="robots.txt itself is always allowed")
 
-_shared_spacing = lru_cache(Spacing)  # one object less for each origin
+_shared_spacing = lru_cache(Spacing)  # Origins share equal values, to save memory.
 
 
 class ForeignParser(Protocol):
@@ -32,7 +32,7 @@ def is_robots_txt(url: str) -> bool:
 
 
 class Policy:
-    """Valid until the origin's robots.txt is next fetched."""
+    """The verdicts for one agent, which hold until the origin's robots.txt is next fetched."""
 
     __slots__ = ("_overrides", "_site", "closed", "rules", "spacing")
 
@@ -46,12 +46,12 @@ class Policy:
         self._overrides = [override for override in overrides if override.patterns]
         self.rules = Rules.parse(robots.body, agent)
         group, gap = group_of(self.rules), gap_of(self.rules)
-        blanket = _blanket_verdict(robots, overrides)
+        for_every_url = _verdict_for_every_url(robots, overrides)
         #: Whether every URL is refused until robots.txt can be reached.
-        self.closed = blanket is not None and blanket.unreachable
+        self.closed = for_every_url is not None and for_every_url.unreachable
         self._site: Callable[[str], Decision] = self.rules.decide
-        if blanket is not None:
-            self._site = lambda url: blanket
+        if for_every_url is not None:
+            self._site = lambda url: for_every_url
         elif parser is not None:
             token = group if group and group != "*" else agent[0] if agent else "*"
             reason = f"decided by {type(parser).__name__}"
@@ -92,7 +92,7 @@ def spacing_for(
     return _shared_spacing(ours, group.lower())
 
 
-def _blanket_verdict(robots: RobotsState, overrides: list[Override]) -> Decision | None:
+def _verdict_for_every_url(robots: RobotsState, overrides: list[Override]) -> Decision | None:
     """Return the verdict for every URL, if the outcome of the fetch gives one."""
     copy, failure = robots.copy, robots.failure
     # A last good copy says more than the status of the fetch that failed to replace it.
@@ -104,7 +104,7 @@ def _blanket_verdict(robots: RobotsState, overrides: list[Override]) -> Decision
         if meaning_of(copy.status) is Meaning.RULES:
             return None
         return Decision(allowed=True, reason=f"robots.txt answered {copy.status}: no rules")
-    if robots.abandoned:
+    if robots.counts_as_absent:
         return Decision(allowed=True, reason="robots.txt has been unreachable for 30 days")
     cause = failure.cause if failure else "has not been fetched"
     return Decision(allowed=False, unreachable=True, reason=f"robots.txt {cause}")

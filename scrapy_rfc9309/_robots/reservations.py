@@ -97,7 +97,7 @@ def apply_preferences(
 
 
 def _lift(overrides: list[Override], purpose: str, targets: list[str]) -> Decision | None:
-    """Return the last entry's leave for a purpose, if every form of the URL has one."""
+    """Return the override that permits a purpose, if every form of the URL has one."""
     lift = None
     for target in targets:
         lift = next(filter(None, (each.lift(purpose, target) for each in overrides[::-1])), None)

@@ -27,5 +27,5 @@ class OriginState:
 
 
 def origin_table(budget_bytes: int) -> Table[OriginState]:
-    """Dropping a state costs another fetch of its robots.txt."""
+    """Return a table that drops idle origins, whose robots.txt must then be fetched again."""
     return Table(OriginState, OriginState.size_bytes, budget_bytes)

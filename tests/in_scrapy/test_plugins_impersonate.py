@@ -100,7 +100,7 @@ def test_an_endless_file_is_read_to_the_limit(site):
     assert served(shop) == ["/"] and outcome.stats["impersonate/response_bytes"] < 100e6
 
 
-def test_what_cannot_succeed_fails_at_once(site):
+def test_what_cannot_succeed_fails_at_once(site, caplog):
     causes = {
         "the connection was refused": (f"http://127.0.0.1:{free_port()}/", CHROME),
         "TLS failed": (site(tls=True).url(), CHROME),
@@ -110,5 +110,5 @@ def test_what_cannot_succeed_fails_at_once(site):
     outcome = crawl(requests, RETRY_TIMES=0, CLOSESPIDER_TIMEOUT=5, **CURL)
     assert outcome.stats["finish_reason"] != "closespider_timeout"
     for cause, (url, _) in causes.items():
-        error = outcome.errors[url]
-        assert isinstance(error, RobotsUnreachable) and cause in str(error)
+        assert cause in caplog.text
+        assert isinstance(outcome.errors[url], RobotsUnreachable) is (cause == "netscape")

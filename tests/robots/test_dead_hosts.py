@@ -19,6 +19,7 @@ from scrapy.utils.defer import deferred_from_coro
 from scrapy_rfc9309 import RobotsUnreachable
 from scrapy_rfc9309.testing import Reply
 
+from ..browsing import render
 from ..support import PRIVATE, crawl, finish, free_port, once, pages, redirect, start
 from .test_gate import NO_WAIT
 
@@ -246,3 +247,10 @@ def test_a_spider_that_handles_another_status_waits_for_robots_txt(site):
     shop = site([Reply(500), PRIVATE])
     settings = {"RETRY_TIMES": 0, "RFC9309_UNREACHABLE_TTL": 0.1, "HTTPERROR_ALLOWED_CODES": [404]}
     assert crawl([shop.url("/robots.txt")], **settings).responses[0].text == PRIVATE
+
+
+def test_a_rendered_page_that_is_or_leads_to_a_dead_link_is_no_ignored_request(site, host):
+    dead = host().url("/")
+    urls = [dead, site("", {"/": redirect(dead)}).url()]
+    outcome = render(urls, RETRY_TIMES=0)
+    assert all("ConnectionRefused" in type(outcome.errors[url]).__name__ for url in urls)

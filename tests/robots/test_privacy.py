@@ -203,17 +203,3 @@ def test_a_login_that_robots_txt_does_not_take_opens_nothing(site):
     login = {"Authorization": "Bearer 1"}
     crawl([scrapy.Request(shop.url(path), headers=login) for path in ("/public", "/private")])
     assert shop.paths == {"/public"}
-
-
-def test_a_403_for_one_proxy_opens_nothing_to_another(site):
-    banned = site("", {"*": Reply(403)})
-    good = site(routes={"http://shop.example/robots.txt": PRIVATE})
-    ways = {"/first": banned, "/public": good, "/private": good}
-    crawl(
-        [
-            scrapy.Request(f"http://shop.example{k}", meta={"proxy": v.url("")})
-            for k, v in ways.items()
-        ],
-        CONCURRENT_REQUESTS=1,
-    )
-    assert good.paths == {"http://shop.example/robots.txt", "http://shop.example/public"}

@@ -84,13 +84,13 @@ class Rules:
         rules: list[Rule] = []
         extensions: list[tuple[int, int, bytes]] = []  # with the rank of the line that they follow
         sitemaps: list[bytes] = []
-        naming = False  # inside a run of User-agent lines
+        naming = False  # The last line that matters was a User-agent line.
         ours = False  # the current group has named the best agent so far
         # A guessed line counts for the rules only once an Allow or Disallow of its own follows it.
         guess: Match | None = None
         interrupted = False  # another kind of record has come since the last User-agent line
         own: set[int] = set()  # the kinds of extension record that the agent has in this group
-        passed_on: set[int] = set()  # those that, repeated, are for agents named later
+        passed_on: set[int] = set()  # If these kinds come again, they are for agents named later.
         kind_of = USUAL_NAMES.get
 
         for number, line in enumerate(to_utf8(body).splitlines(), 1):

@@ -41,7 +41,7 @@ class Patterns:
         per_octet = 0 if first_wins else _LENGTH
         plain: list[tuple[str, int, str]] = []
         starred: list[tuple[int, list[str], str]] = []
-        self._open = False  # whether a pattern asks for any escape
+        self._open = False  # Whether a pattern ends in half an escape, as `/*%` does.
         for written, allows, line in rules:
             score = len(written) * per_octet + (_ALLOW + _LINES if allows else _LINES) - line
             if not _SPELT_ALREADY(written):
