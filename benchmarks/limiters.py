@@ -139,7 +139,8 @@ class Crawl:
                 again = (rank + outcome.to_back, page, refusals + 1, retries)
                 later(now + outcome.wait, lambda _: heapq.heappush(queue, again))
             elif status >= 500 and retries < 2:
-                heapq.heappush(queue, (rank + 1, page, refusals, retries + 1))
+                again = (rank + 1, page, refusals, retries + 1)
+                later(now + outcome.wait, lambda _: heapq.heappush(queue, again))
             else:
                 (self.served if status == 200 else self.lost).append(page)
 
@@ -147,16 +148,12 @@ class Crawl:
             if fresh < self.pages and (not queue or queue[0][0]):
                 heapq.heappush(queue, (0, fresh, 0, 0))
                 fresh += 1
-            if queue and pace.backoff.until > now and pace.backoff.length > self.max_pause:
+            if queue and pace.until > now and pace.length > self.max_pause:
                 self.lost.append(heapq.heappop(queue)[1])
                 continue
             used = [each.resets_at for each in self.balances.values() if each.is_used(now)]
             room = min([self.concurrency, *(each.allowance() for each in self.balances.values())])
-            ready = (
-                max(now, pace.backoff.until, pace.next_at, *used)
-                if queue and flying < room
-                else inf
-            )
+            ready = max(now, pace.until, pace.next_at, *used) if queue and flying < room else inf
             if events and events[0][0] <= ready:
                 at, _, action = heapq.heappop(events)
                 action(now := max(now, at))

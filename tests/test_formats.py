@@ -137,12 +137,13 @@ def test_what_a_killed_worker_left_in_redis_is_taken_up(site, redis_server, queu
     assert not redis.Redis.from_url(redis_server.url).keys("probe:requests*")
 
 
-def test_a_learned_rate_in_redis_holds_and_an_old_outage_does_not(site, redis_server):
+def test_an_old_rate_and_an_old_outage_in_redis_hold_nothing(site, redis_server):
     proxy, urls = site(), [*sorted(PAGES)[:3], f"{DOWN}/"]
     load_redis(redis_server, "PriorityQueue", rate=600)
-    assert len(crawl(urls, RFC9309_STORE=redis_server.url, **through(proxy)).fetched) == 4
-    times = [hit.time for hit in proxy.hits if hit.path in PAGES]
-    assert times[-1] - times[0] > 0.6, "the stored rate is two requests a second"
+    crawl(urls, RFC9309_STORE=redis_server.url, RFC9309_AUDIT_LOG="audit.jsonl", **through(proxy))
+    records = map(json.loads, Path("audit.jsonl").read_text().splitlines())
+    assert sorted(hit.path for hit in proxy.hits if hit.path in urls) == sorted(urls)
+    assert not any(record.get("rate") for record in records)
 
 
 def test_pickled_decisions_and_exceptions_open():

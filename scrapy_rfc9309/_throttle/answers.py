@@ -23,7 +23,7 @@ _CHEAP_TO_HONOUR = 10.0  # seconds of an error's Retry-After, if it may be only 
 class Answer(NamedTuple):
     status: int
     refusal: bool = False
-    #: The seconds that a refusal or a redirect asks for; 0 if it names no time to come.
+    #: The seconds that a refusal, a server error or a redirect asks for; 0 if it names none.
     wait: float = 0.0
     quotas: Sequence[Quota] = ()
     #: What the site did, to follow "the origin".
@@ -33,8 +33,15 @@ class Answer(NamedTuple):
     #: A server error, or a block, that is no refusal.
     failure: bool = False
     block: bool = False
+    #: The block is a firewall's test for a browser.
+    challenge: bool = False
     #: A cache on the way has answered, so the lack of quotas means nothing.
     cached: bool = False
+
+    @property
+    def is_error(self) -> bool:
+        """Whether several such answers should slow the crawl. A 401 is only about the login."""
+        return self.failure or self.challenge or (self.block and self.status != 401)
 
     @property
     def quota_used(self) -> Quota | None:
@@ -78,11 +85,24 @@ def read_answer(
         reset = asked
     if refusal:
         detail = " with Retry-After" if asked else " with its quota used" if used else ""
-        return Answer(status, True, max(asked, reset), quotas, f"answered {status}{detail}", asked)
+        cause = f"answered {status}{detail}"
+        # Cloudflare adds a Retry-After to its own error pages, also if only one page is broken.
+        if status >= 500 and status != 503:
+            return Answer(status, False, asked, quotas, cause, asked, failure=True)
+        return Answer(status, True, max(asked, reset), quotas, cause, asked)
     failure = status in SERVER_ERRORS and not challenge
     block = challenge or (status in BLOCK_STATUSES and not failure)
     wait = asked if status in REDIRECTS and not routine else 0
-    return Answer(status, False, wait, quotas, failure=failure, block=block, cached=cached)
+    return Answer(
+        status,
+        False,
+        wait,
+        quotas,
+        failure=failure,
+        block=block,
+        challenge=challenge,
+        cached=cached,
+    )
 
 
 def _reset_at(quota: Quota, asked: float) -> Quota:

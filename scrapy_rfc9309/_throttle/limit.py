@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from .._base.requests import OutgoingRequest
+from .._base.requests import Kind, OutgoingRequest
 from .._base.waiting import Ticket, Wait
 from .pace import Spacing
 
@@ -22,13 +22,18 @@ class Permit:
     ticket: Ticket | None = None
     #: This is the last check, so the request leaves at once if it passes.
     leaving = False
-    sent_at = answered_at = inf
+    sent_at = inf
 
     def __init__(
         self, request: OutgoingRequest, spacing: Spacing | None, scope: Scope, serial: int
     ) -> None:
-        #: A `spacing` of None is for requests that owe no delay, like a page's images.
+        #: A `spacing` of None is for requests that owe no Crawl-delay, like a page's images.
         self.request, self.spacing, self.scope, self.serial = request, spacing, scope, serial
+
+    @property
+    def paced(self) -> bool:
+        """Whether the request takes a turn of its scope's learned rate."""
+        return self.request.kind is not Kind.SUBRESOURCE
 
     @property
     def order(self) -> tuple[int, int]:

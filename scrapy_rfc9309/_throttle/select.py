@@ -54,11 +54,11 @@ class Selector:
             return ()
         if request.not_before > now:
             limits.append(self._delay)
-        if pace.backoff.until > now:
+        if pace.until > now:
             limits.append(self._pause(scope))
         if permit.spacing and permit.spacing.gap:
             limits.append(self._crawl_delay(scope, request.origin, permit.spacing.clock))
-        if permit.spacing and (pace.next_at > now or pace.interval):
+        if (pace.next_at > now or pace.interval) and permit.paced:
             limits.append(self._learned_rate(scope))
         if scope.quotas:
             limits += scope.quotas.of(permit)

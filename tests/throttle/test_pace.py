@@ -39,21 +39,23 @@ def test_without_a_useful_retry_after_the_pause_doubles_once_per_episode(wait):
     for _ in range(4):
         for _concurrent in range(3):
             pace.answered(now + 0.1, Try(now), refusal(wait))
-        pauses.append(round(pace.backoff.until - now - 0.1))
-        now = pace.backoff.until
+        pauses.append(round(pace.until - now - 0.1))
+        now = pace.until
     assert pauses == [1, 2, 4, 8]
 
 
-def test_pages_that_a_refusal_overtakes_in_the_middlewares_count_for_the_restart():
-    in_order, overtaken, page = Pace(), Pace(), Try(0, answered_at=0.05)
+def test_pages_that_a_refusal_overtakes_in_the_middlewares_count_for_the_first_rate():
+    in_order, overtaken = Pace(), Pace()
     in_order.sent(0)
     overtaken.sent(0)
     overtaken.answered(0.1, Try(0), refusal(1))
-    for _ in range(11):
-        in_order.answered(0.05, page, SERVED)
-        overtaken.answered(0.2, page, SERVED)
+    for _ in range(12):
+        in_order.answered(0.05, Try(0), SERVED)
+        overtaken.answered(0.2, Try(0), SERVED)
     in_order.answered(0.1, Try(0), refusal(1))
-    assert overtaken.finder.rate == in_order.finder.rate == pytest.approx(10)
+    for pace in (in_order, overtaken):
+        pace.answered(1.2, Try(1.1, refusals=1), SERVED)
+    assert overtaken.rate == in_order.rate == pytest.approx(10)
 
 
 def test_a_shorter_retry_after_does_not_shorten_a_pause():
@@ -61,16 +63,16 @@ def test_a_shorter_retry_after_does_not_shorten_a_pause():
     pace.answered(1, Try(0), refusal(60))
     pace.answered(2, Try(0), refusal(1))
     pace.answered(3, Try(0), SERVED)
-    assert pace.backoff.until == 61
+    assert pace.until == 61
 
 
 def test_only_the_present_pause_is_a_reason_to_give_up():
     pace = Pace()
     pace.answered(0.1, Try(0), refusal(4))
     pace.postpone(6)
-    assert pace.backoff.length == 4
+    assert pace.length == 4
     pace.answered(6.1, Try(6), refusal(4))  # nothing was served between the two
-    assert pace.backoff.length == pytest.approx(8)
+    assert pace.length == pytest.approx(8)
 
 
 @pytest.mark.parametrize("between", [0.1, 5])
@@ -78,16 +80,17 @@ def test_another_workers_pauses_do_not_add_up(between):
     pace = Pace()
     pace.pause(0, 4, "answered 429")
     pace.pause(4 + between, 4, "answered 429")
-    assert pace.backoff.length == 4
+    assert pace.length == 4
 
 
 @pytest.mark.parametrize("status", [429, 503])
 def test_what_left_before_another_workers_cut_does_not_cut_again(status):
     pace = Pace()
-    pace.adopt(1, 10, math.inf, 1)
+    pace.set_rate(1, 10, math.inf, 1)
     pace.answered(1, Try(0.9), SERVED)
     pace.answered(1.1, Try(0.9), read_answer(status, {}, 0))
-    assert pace.finder.rate == 10
+    pace.answered(2.2, Try(2.1), SERVED)
+    assert pace.rate >= 10
 
 
 @pytest.mark.parametrize(("status", "wait"), [(429, None), (429, 1), (503, None)])
@@ -159,6 +162,38 @@ def test_the_retries_of_a_few_broken_urls_are_not_a_failing_server():
 def test_a_failing_server_is_spared_until_it_recovers(status):
     crawl = Crawl(failing(lambda now, _: 3 < now < 33, status), pages=600).run()
     assert len(crawl.hits) < 600 + 60 and not crawl.lost and crawl.took < 30 + 20
+
+
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_a_broken_pages_retry_after_holds_only_that_page(concurrency):
+    server = failing(lambda _, page: page % 20 == 10, 502, {"retry-after": "30"})
+    crawl = Crawl(server, pages=200, concurrency=concurrency).run()
+    assert crawl.took < 1.1 * Crawl(lambda *_: OK, pages=200, concurrency=concurrency).run().took
+    first, second, third = (at for at, page, _ in crawl.hits if page == 10)
+    assert second - first >= 30 and third - second >= 30
+
+
+def test_a_site_whose_every_page_fails_with_retry_after_is_paused():
+    server = failing(lambda now, _: 3 < now < 100, 502, {"retry-after": "30"})
+    crawl = Crawl(server, pages=600).run()
+    assert not crawl.lost and len(crawl.hits) < 600 + 20
+
+
+def test_a_run_of_401s_slows_nothing():
+    crawl = Crawl(failing(lambda _, page: 30 <= page < 90, 401), pages=200).run()
+    assert crawl.took <= Crawl(lambda *_: OK, pages=200).run().took
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_crawl_is_unpaced_again_after_its_limit_is_lifted(status):
+    admits = token_bucket(steady(5))
+    crawl = Crawl(failing(lambda now, _: now < 100 and not admits(now), status), seconds=300).run()
+    assert not crawl.pace.interval
+
+
+def test_one_long_retry_after_does_not_slow_the_crawl_for_as_long_again():
+    server = failing(lambda now, _: now < 1, 429, {"retry-after": "3000"})
+    assert Crawl(server, pages=2000).run().took < 3000 + 100
 
 
 def test_a_site_that_answers_only_503_ends_soon():

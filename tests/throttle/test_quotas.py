@@ -296,7 +296,7 @@ def test_all_requests_in_one_pause_share_one_fate(site, seconds, failed):
 
 
 @pytest.mark.parametrize("status", [408, 500, 502, 522])
-def test_retry_after_holds_on_any_server_error(site, status):
+def test_retry_after_on_a_server_error_pauses_a_site_that_has_served_nothing(site, status):
     shop = site("", {"*": [refusal(1, status), "ok"]})
     assert len(crawl(pages(shop, 2), **ONE_AT_A_TIME).fetched) == 2 and shop.gaps[0] >= 1
 
