@@ -5,10 +5,12 @@ from __future__ import annotations
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from scrapy_rfc9309._reports.audit.summary import Summary
+from scrapy_rfc9309._reports.audit.database import Database
+from scrapy_rfc9309._reports.audit.report import make_report
 
 from .child import OURS, measure, run_together
 from .crawls import Row, beside, cpu_seconds, ratio, sized, urls
@@ -32,7 +34,9 @@ def _rate(options: Namespace, name: str, store: str, workers: int) -> Row:
     ):
         work = site.urls(size * windows + 1)
         run_together(settings, folder, [work[n::workers] for n in range(workers)])
-        (reported,) = Summary([Path(folder, "audit")]).limits
+        with closing(Database()) as db:
+            db.load([Path(folder, "audit")])
+            (reported,) = make_report(db)["limits"]
     used = windows * window / (site.served[-1] - site.served[0])
     result = f"{used:.1%} used; {site.refused} refused; at most {reported['most']} in a window"
     return f"{rate}, as Flask-Limiter counts, {name}", result, ">= 97%, none, never over"

@@ -8,13 +8,15 @@ import tempfile
 import tracemalloc
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from scrapy_rfc9309._base.bounds import Bounds
 from scrapy_rfc9309._base.table import Table
-from scrapy_rfc9309._reports.audit.page import as_html
-from scrapy_rfc9309._reports.audit.summary import Summary
+from scrapy_rfc9309._reports.audit.database import Database
+from scrapy_rfc9309._reports.audit.formats import render
+from scrapy_rfc9309._reports.audit.report import make_report
 from scrapy_rfc9309._robots.policy import Policy
 from scrapy_rfc9309._robots.state import OriginState, origin_table
 from scrapy_rfc9309._robots.status import RobotsFile
@@ -69,8 +71,9 @@ def _report_mib(origins: int, requests: int) -> float:
                 write("send", number, gap=1, clock="*", limits={"0": ""}, **about)
                 write("response", number + 0.5, via="http", status=200, **about)
             write("close", requests, reason="finished")
-        summary = Summary([path])
-    sum(map(len, as_html(summary)))
+        with closing(Database()) as db:
+            db.load([path])
+            sum(map(len, render(make_report(db), "html", db)))
     return peak_mib()
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from scrapy_rfc9309.testing import Reply
+
 from .browsing import ARGS
 from .support import ROOT, need
 
@@ -84,6 +86,13 @@ def test_settings(run, shop, source, tmp_path, request):
     crawl = f"SCRAPY_SETTINGS_MODULE=example scrapy crawl {spider} -a url=https://example.com/"
     run(crawl, example=f"from sample.settings import *\n{source}")
     assert "/" in shop.paths
+
+
+def test_the_recipe_crawls_again_what_failed(run, shop):
+    shop.routes["/shoes"] = [Reply(403), "ok"]
+    (recipe,) = (each for each in examples("sh", "urls=failed") if each.id.startswith("recipes"))
+    assert run(*recipe.values).startswith("PASSED\n")
+    assert [hit.path for hit in shop.pages] == ["/", "/shoes", "/shoes"]
 
 
 def launch_json(source):

@@ -210,6 +210,10 @@ def test_a_log_is_reported_as_its_release_did(release):
     for each in (new, old):
         each["origins"].sort(key=lambda row: row["origin"])
         del each["notices"]
+    if release == "0.3.0":  # it counted two requests twice
+        rows = {row["origin"]: row for row in old["origins"]}
+        rows[SHOP]["given_up"] -= 1  # the second run sent it again, and left it queued
+        rows["http://keyed.example"]["blocked"] -= 1  # it was refused, and then given up
     assert without_new_keys(new, old) == old
 
 

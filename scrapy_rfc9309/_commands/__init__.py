@@ -91,7 +91,7 @@ class RobotsCommand(ScrapyCommand):
             for flag, option in action.options.items():
                 parser.add_argument(flag, **option)
             if len(action.formats) > 1:
-                parser.add_argument("--format", help=f"{', '.join(action.formats)} (default: text)")
+                parser.add_argument("--format", help=" | ".join(action.formats))
             super().add_options(parser)
             examples = action.examples
         lines = [f"  scrapy robots {example}" for example in examples]

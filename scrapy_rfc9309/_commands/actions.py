@@ -56,7 +56,7 @@ ACTIONS = {
         "report LOG ... [options]",
         "Sum up audit logs. Exits with 0 if the crawl passed, 3 if rules shut it out, 4 if it got "
         "no page for another reason or lost more than half of its requests, and 1 for a bad log.",
-        ["text", "json", "junit", "markdown", "html"],
+        ["text", "json", "junit", "markdown", "html", "urls"],
         {
             "--fail-on": _values(
                 "KIND[:SHARE]",
@@ -64,12 +64,13 @@ ACTIONS = {
                 "reserved, bypassed, unreachable, given-up, blocked or lost, or with a share, on "
                 "more than that share of all requests",
             ),
-            "--partial": _switch("read the log of a crawl that was killed or is still running"),
+            "--partial": _switch("judge a crawl that was killed or is still running"),
             "--origin": _values("URL", "report on this origin or host alone, and name no other"),
         },
         [
             "report audit.jsonl --fail-on blocked:5%,disallowed:20%",
             "report audit.jsonl --origin https://example.com --format html > report.html",
+            "report audit.jsonl --format urls > failed.txt",
         ],
     ),
     "selftest": Action(

@@ -6,7 +6,7 @@ A request counts once, by the last that is known of it, however often it was sen
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from .._robots.policy import is_robots_txt
 
@@ -75,6 +75,7 @@ WORDS = {
     REDIRECTED: "redirected",
     ROBOTS_TXT: "for robots.txt",
 }
+COUNTED = [end for end in WORDS if end not in UNCOUNTED]
 
 
 def end_of_response(url: str, status: int, blocked: bool, refused: bool = False) -> str:
@@ -91,17 +92,17 @@ def end_of_response(url: str, status: int, blocked: bool, refused: bool = False)
     return MISSING if status in (404, 410) else CLIENT_ERROR
 
 
-def count(ends: Ends, among: Iterable[str]) -> int:
-    return sum(ends[end] for end in among)
+def count(ends: Mapping[str, int], among: Iterable[str]) -> int:
+    return sum(ends.get(end, 0) for end in among)
 
 
-def total(ends: Ends) -> int:
-    return ends.total() - count(ends, UNCOUNTED)
+def total(ends: Mapping[str, int]) -> int:
+    return sum(ends.values()) - count(ends, UNCOUNTED)
 
 
-def are_most(ends: Ends, among: Iterable[str], others: int) -> bool:
-    """Return whether more than half ended so. `others` are a job's requests outside `ends`."""
-    return 2 * count(ends, among) > total(ends) + others
+def are_most(ends: Ends, among: Iterable[str], requests: int) -> bool:
+    """Return whether more than half of a job's `requests` ended so."""
+    return 2 * count(ends, among) > requests
 
 
 def lockout(ends: Ends, job_had_pages: bool) -> str | None:
@@ -118,5 +119,5 @@ def lockout(ends: Ends, job_had_pages: bool) -> str | None:
     return None if job_had_pages and commonest != LOCKOUTS[BLOCKED] else commonest
 
 
-def in_words(ends: Ends, among: Iterable[str]) -> list[str]:
-    return [f"{ends[end]:,} {WORDS[end]}" for end in among if ends[end]]
+def in_words(ends: Mapping[str, int], among: Iterable[str]) -> list[str]:
+    return [f"{ends[end]:,} {WORDS[end]}" for end in among if ends.get(end)]

@@ -106,7 +106,7 @@ class Outcome:
 
     def mostly_given_up(self) -> str | None:
         """Return the finish reason of a crawl that gave up more than half of its requests."""
-        if not ends.are_most(self.ends, ends.NOT_SENT, self.earlier_pages):
+        if not ends.are_most(self.ends, ends.NOT_SENT, self.share_given_up()[1]):
             return None
         return ends.LOCKOUTS[max(ends.NOT_SENT, key=self.ends.__getitem__)]
 

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from .._base.requests import Kind
-from .._events import Decided, GaveUp, LeftQueued, LeftWaiting, Sent
+from .._base.requests import Kind, OutgoingRequest
+from .._events import Decided, GaveUp, LeftQueued, LeftWaiting, Sent, Stopped
 from .._robots.agents import Agent, keys_of
 from .._robots.identity import Identity
 from .._robots.overrides import Override
+from .._robots.rules.escapes import targets_of
 from .._throttle.own.matching import CounterName
 from .._throttle.scope_names import scope_of
+from .ends import UNREACHABLE
 
 
 class _Entry(NamedTuple):
@@ -55,14 +57,18 @@ class UnusedEntries:
                 self._visit(event.request.agent, event.request.origin, True)
 
     def on_gave_up(self, event: GaveUp) -> None:
-        self._never_sent(event.request.origin)
+        self._not_sent(event.request)
+
+    def on_stopped(self, event: Stopped) -> None:
+        if event.verdict == UNREACHABLE:
+            self._not_sent(event.request)
 
     def on_left_waiting(self, event: LeftWaiting) -> None:
-        self._never_sent(event.backlog.origin)
+        self._left_unsent(event.backlog.origin)
 
     def on_left_queued(self, event: LeftQueued) -> None:
         for backlog in event.backlogs:
-            self._never_sent(backlog.origin)
+            self._left_unsent(backlog.origin)
 
     def entries(self) -> dict[str, Mapping[str, Any]]:
         return {name: entry.given for name, entry in self._unused.items()}
@@ -93,7 +99,17 @@ class UnusedEntries:
             elif sent and (selects or (entry.domain == domain and is_for_agent)):
                 self._near.setdefault(name, origin)
 
-    def _never_sent(self, origin: str) -> None:
+    def _not_sent(self, request: OutgoingRequest) -> None:
+        """A limit has selected a request that was then given up, though no `Sent` names it."""
+        for name, entry in list(self._unused.items()):
+            selector = entry.selector
+            if selector.selects(request.agent, request.origin) and (
+                "path" not in entry.given
+                or any(selector.decide(each) is not None for each in targets_of(request.site_url))
+            ):
+                del self._unused[name]
+
+    def _left_unsent(self, origin: str) -> None:
         """The paths of such requests are not known here, so any entry for the origin may apply."""
         for name, entry in list(self._unused.items()):
             if entry.selector.selects(self._identity.agent_of(), origin):

@@ -147,7 +147,7 @@ def test_a_sites_text_stays_text_in_every_format(site):
     assert shown in page.css("section li::text").get() and page.css("svg rect")
     assert not page.css("img, script, link, [src], [href]:not([href^='#origin-'])")
     row = outputs["markdown"].splitlines()[-1].partition("` |")[2]
-    assert row.count("|") == 5 and not set("<>[]`*") & set(row)
+    assert row.count("|") == 6 and not set("<>[]`*") & set(row)
 
 
 def test_a_real_crawls_outcomes_reach_the_report(site):

@@ -127,3 +127,16 @@ def test_a_bad_field_is_a_corrupt_log(fields):
     limited({"rate": "1/s"}).write("send", "/", **fields).close()
     done = report()
     assert done.returncode == 1 and "corrupt at line 3" in done.stderr
+
+
+def test_an_entry_that_selected_nothing_in_any_run_is_listed(site):
+    shop = site()
+    limits = [{"path": path, "rate": "9/s"} for path in ("/a", "/b", "/c")]
+    overrides = [{"disallow": ["/x"]}, {"host": "other.example", "min_delay": 1}]
+    for path in ("/a", "/b"):
+        settings = {"RFC9309_LIMITS": limits, "RFC9309_OVERRIDES": overrides}
+        crawl([shop.url(path)], RFC9309_AUDIT_LOG="audit.jsonl", **settings)
+    assert [each["entry"] for each in as_json()["unused"]] == [limits[2], overrides[1]]
+    for form in ("text", "junit", "markdown", "html"):
+        assert "Selected nothing" in report("--format", form).stdout
+    assert not as_json("--origin", shop.url())["unused"]

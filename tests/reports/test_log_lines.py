@@ -1,10 +1,12 @@
 """The log says what holds a crawl, and what the user can do about it."""
 
 import logging
+import re
 
 import pytest
 
 from scrapy_rfc9309._base.text import duration
+from scrapy_rfc9309.testing import Reply
 
 from ..support import crawl, refusal
 
@@ -39,6 +41,13 @@ def test_a_projects_own_rule_is_not_blamed_on_robots_txt(site):
     url = site().url("/logout")
     error = crawl([url], RFC9309_OVERRIDES=[{"disallow": ["/logout"]}]).errors[url]
     assert str(error).startswith("Forbidden by the project's own rule")
+
+
+def test_an_entry_whose_requests_were_given_up_is_not_called_unused(site, caplog):
+    urls = [site().url(), site(Reply(500)).url("/items/1")]
+    limits = [{"path": path, "rate": "9/second"} for path in ("/items/", "/items/{id}")]
+    crawl(urls, RFC9309_LIMITS=limits, RFC9309_UNREACHABLE_WAIT=0, RETRY_TIMES=0)
+    assert re.findall(r"(\S+) selected no request", caplog.text) == ["RFC9309_LIMITS[1]"]
 
 
 def test_only_an_unused_entry_that_looks_mistyped_gets_a_warning(site, caplog):

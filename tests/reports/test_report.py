@@ -111,8 +111,7 @@ def test_a_log_as_windows_saves_it(encoding):
     [
         (lambda data: None, "cannot be read"),
         (lambda data: b"", "is empty"),
-        (lambda data: data[:-20], "is cut short at line"),
-        (lambda data: data[: data.rindex(b"{")], "is unfinished"),
+        (lambda data: data + b'{"type":"sta', "is cut short at line"),
         (lambda data: data.replace(b"\n", b"\n[]\n", 1), "is corrupt at line 2"),
         (lambda data: data.replace(b"\n", b'\n{"type":"se\n', 1), "is corrupt at line 2"),
         (lambda data: b"A title\n" + data, "is corrupt at line 1"),
@@ -129,6 +128,26 @@ def test_a_bad_log_fails_with_its_cause(spoil, message):
         Path("audit.jsonl").write_bytes(data)
     done = report()
     assert done.returncode == 1 and message in done.stderr and not done.stdout
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize(("half", "cause"), [("", "is unfinished"), ('{"type":"se', "cut short")])
+def test_a_crawl_that_still_runs_is_shown_but_not_judged(form, half, cause):
+    log = Log().get("/", 403)
+    log.path.write_text(log.path.read_text() + half)
+    done = report("--format", form, "--fail-on", "blocked", "--origin", SHOP)
+    assert done.returncode == 1 and cause in done.stderr
+    assert SHOP in done.stdout and "still running" in done.stdout and "audit" not in done.stdout
+    assert re.search(r'UNFINISHED|[>"]unfinished|report: unfinished', done.stdout)
+
+
+def test_a_star_is_expanded_where_the_shell_has_not():
+    Path("logs").mkdir()
+    for name in "ab":
+        Log(name, path=f"logs/[{name}].jsonl").get(f"/{name}").close()
+    assert as_json(log="logs/*.jsonl")["totals"]["requests"] == 2
+    assert as_json(log="logs/[a].jsonl")["totals"]["requests"] == 1
+    assert "logs/*.txt cannot be read" in report(log="logs/*.txt").stderr
 
 
 @pytest.mark.parametrize("half", ["", '{"type":"se'])
@@ -185,7 +204,7 @@ def test_a_trial_says_what_enforcing_would_change(form):
     log.decide("https://down.example/", "unreachable").close()
     done = report("--format", form)
     assert done.returncode == 0 and "nothing was enforced" in done.stdout
-    assert "refused 2 URLs and closed 1 origin" in done.stdout
+    assert "stopped 2 URLs and closed 1 origin" in done.stdout
     assert "about 57 s longer" in done.stdout  # two gaps of 30 s, where it took 3 s
 
 
@@ -230,7 +249,7 @@ def broad_crawl():
 def test_the_verdict_and_the_worst_origin_come_first(broad_crawl):
     lines = report("--fail-on", "disallowed").stdout.splitlines()
     assert lines[0].startswith("FAILED") and "and 990 more failures" in lines[11]
-    assert re.match(r"https://site700\.example +1 blocked by the site.* 0 +403 \(1\)", lines[16])
+    assert re.match(r"https://site700\.example +1 blocked by the site +0 +1 +403 \(1\)", lines[16])
     page = Selector(text=report("--format", "html").stdout)
     origins = page.css("td:first-child a::text").getall()
     assert origins[0] == "https://site700.example" and len(set(origins)) == 1000

@@ -5,8 +5,6 @@ import re
 import pytest
 from scrapy.selector import Selector
 
-from scrapy_rfc9309._reports.audit import outcomes
-
 from ..logs import FORMATS, SHOP, Log, as_json, report
 from ..support import ROOT
 
@@ -128,14 +126,44 @@ def test_the_last_worker_has_the_last_word_on_a_shared_queue():
     assert as_json()["verdict"] == "passed"
 
 
-def test_an_origin_with_many_requests_is_counted_in_parts(monkeypatch):
-    monkeypatch.setattr(outcomes, "_AT_ONCE", 7)
-    log = run([429] * 30)
-    for number in range(20):
+def test_a_request_that_is_served_in_the_end_has_not_failed():
+    log = run([429, "given up", "unreachable", None, 500])
+    for number in range(5):
         log.get(f"/a/{number}")
     log.close()
-    (row,) = as_json()["origins"]
-    assert (row["urls"], row["blocked"], row["failed"]) == (30, 10, 10)
+    done = report("--fail-on", "given-up,unreachable,blocked,lost")
+    assert done.returncode == 0 and "1 origin, 5 requests: 5 served\n" in done.stdout
+
+
+def test_a_redirect_does_not_halve_a_share():
+    run([302, 200, 302, 403]).close()
+    assert report("--fail-on", "blocked:40%").returncode == 4
+    assert "1 of 2 requests failed" in report().stdout
+
+
+def test_a_forbidden_page_that_was_fetched_is_a_problem():
+    log = run([200, 200]).decide("/a/1", "reserved", withheld=True)
+    assert as_json("--partial")["verdict"] == "passed"
+    log.get("/cart").decide("/cart", "disallowed", withheld=True).close()
+    assert report().stdout.startswith("PASSED WITH PROBLEMS (1 forbidden page fetched)")
+
+
+def test_a_trial_is_judged_by_what_happened_and_fail_on_by_what_would():
+    log = Log(mode="observe")
+    for path in ("/1", "/2"):
+        log.decide(path, "unreachable").write("response", path, status=200)
+    log.close(pages=2)
+    assert (as_json()["verdict"], report("--fail-on", "unreachable").returncode) == ("passed", 4)
+
+
+def test_the_page_uses_the_terms_of_the_manual():
+    run([200, "disallowed", 429]).write("pause", origin=SHOP, seconds=86400).wait(3).close()
+    page = Selector(text=report("--format", "html").stdout)
+    _, _, problems, why, forbidden, _ = page.css("td").xpath("string()").getall()
+    assert (problems, forbidden) == ("1 refused by the site", "1")
+    assert why == "paused for 3.1 s of the 24 h asked for"
+    assert page.css("rect.refused") and not page.css("rect.blocked")
+    assert "required" not in page.css("section").get()
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -159,11 +187,11 @@ def test_the_page_shows_losses_causes_and_limits():
         log.write("response", f"/{number}", status=500 if number < 3 else 200).wait(1 / rate)
     log.write("pause", origin=SHOP, seconds=5, cause="answered 429").wait(5).close()
     page = Selector(text=report("--format", "html").stdout)
-    origin, failed, problems, why, _ = page.css("tr")[1].css("td").xpath("string()").getall()
-    assert (origin, failed) == (SHOP, "3 of 30") and "3 server errors" in problems
+    origin, failed, problems, why, *_ = page.css("tr")[1].css("td").xpath("string()").getall()
+    assert (origin, failed) == (SHOP, "3 of 30") and "3 with a server error" in problems
     assert "paused for 5 s (answered 429); 0.5 s between requests; held to 0.5 requests a" in why
     shop, other = page.css("figure")
-    assert shop.css("rect.error") and not other.css("rect.error, path")
+    assert shop.css("rect.server-error") and not other.css("rect.server-error, path")
     assert len(other.css("rect.outage")) == 1 and not shop.css("rect.outage")
     top = float(shop.css(".rates span::text").get())
     heights = re.findall(r"[ V]([\d.]+)", shop.css("path::attr(d)").get())

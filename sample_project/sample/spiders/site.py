@@ -1,3 +1,4 @@
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import scrapy
@@ -7,14 +8,16 @@ from ..sites import start_sites
 
 
 class SiteSpider(scrapy.Spider):
-    """Crawls the site at `-a url=`, with its images, or else the bundled sites."""
+    """Crawls from `-a url=`, or from the URLs in the file `-a urls=`, or else the bundled sites."""
 
     name = "site"
-    url = None
+    url = urls = None
 
     async def start(self):
         if self.url:
             urls = [self.url]
+        elif self.urls:
+            urls = Path(self.urls).read_text().split()
         else:
             sites = start_sites()
             urls = [sites[name].url() for name in ("shop", "recovering", "limited")]

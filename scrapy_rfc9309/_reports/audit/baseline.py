@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..._base.masking import masked
 from ..._robots.agents import Agent
-from .reader import Record, read_log
+from .reader import CutShort, Record, read_log
 from .writer import AuditError
 
 
@@ -46,7 +46,7 @@ def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:
     bodies: dict[str | None, bytes] = {}
     for path in logs:
         runs: dict[str, Baseline] = {}
-        for line, record in read_log(path, partial=True):
+        for line, record in _records(path):
             kind = record["type"]
             if kind == "start":
                 baseline = baselines.setdefault(record.get("spider", ""), Baseline(record))
@@ -70,6 +70,11 @@ def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:
                         "`body` record"
                     )
     return baselines
+
+
+def _records(path: Path) -> Iterator[tuple[int, Record]]:
+    with suppress(CutShort):
+        yield from read_log(path)
 
 
 def _body(record: Record) -> bytes:
