@@ -104,11 +104,11 @@ def _four_workers(
         return [record for _, record in read_log(Path(folder, "audit"))]
 
 
-def _learn_rates(folder: str, origins: int) -> None:
+def _store_pauses(folder: str, origins: int) -> None:
     schema = StoreSchema("earlier")
     with closing(SQLiteStore(f"{folder}/.scrapy/rfc9309.sqlite")) as store:
         for number in range(origins):
-            store.run(schema.save_pace(PaceUpdate(f"https://{number}.example", rate=(9, 10, 1))))
+            store.run(schema.save_pace(PaceUpdate(f"https://{number}.example", 3600, "429")))
 
 
 def default_store(options: Namespace) -> Iterator[Row]:
@@ -122,14 +122,14 @@ def default_store(options: Namespace) -> Iterator[Row]:
             result = ratio(*cpu_seconds(options.rounds, *runs))
             yield f"CPU with the default store, to memory: {name}", result, "<= 1.05x"
     with tempfile.TemporaryDirectory() as used:
-        _learn_rates(used, sized(options, 100_000, 100))
+        _store_pauses(used, sized(options, 100_000, 100))
         new, full = [], []
         for _ in range(sized(options, 3 * options.rounds, 1)):
             with tempfile.TemporaryDirectory() as empty:
                 memory = whole_run(_IN_MEMORY, empty)
                 new.append(whole_run(OURS, empty) - memory)
                 full.append(whole_run(OURS, used) - memory)
-    for name, longer in (("a new file", new), ("100,000 learned rates", full)):
+    for name, longer in (("a new file", new), ("100,000 pauses", full)):
         result = f"{1000 * median(longer):+.0f} ms"
         yield f"Start and close with the default store, to memory: {name}", result, "< +100 ms"
 

@@ -19,7 +19,7 @@ from ._robots.rules.parser import Decision, Rules
 from ._robots.usage import Preference, combine
 from ._scrapy.components.extension import crawl_of
 from ._stores.orders import Order
-from ._throttle.own.control import controlled_origin
+from ._throttle.own.control import read_site
 from .exceptions import RobotsUnreachable
 
 _NO_ROBOTS_TXT = Decision(allowed=True, reason="only http, https and ftp URLs have a robots.txt")
@@ -80,17 +80,17 @@ async def robots_usage(spider: Spider, target: str | Response) -> dict[str, Pref
 
 
 async def robots_pause(spider: Spider, url: str, seconds: float, reason: str | None = None) -> None:
-    """Pause the origin of `url`, here and in every crawl that shares the store.
+    """Pause the site of `url`, as `scrapy robots pause` does, in every crawl on the store.
 
     Its requests are kept. A longer pause that is in force stays.
     """
     try:
-        origin = controlled_origin(url)
+        origin, port = read_site(url)
     except ValueError as error:
         raise ValueError(f"url is {masked(repr(url))}; {error}") from None
     if isinstance(seconds, bool) or not isinstance(seconds, (int, float)) or not 0 <= seconds < inf:
         raise ValueError(f"seconds is {seconds!r}; expected a number, 0 or more")
-    order = Order.new(origin, "pause", seconds, str(reason or ""))
+    order = Order.new(origin, port, "pause", seconds, str(reason or ""))
     await crawl_of(spider.crawler).control.give(order)
 
 

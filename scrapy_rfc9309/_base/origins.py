@@ -54,3 +54,8 @@ def normal_host(host: str) -> str:
 def host_and_port(origin: str) -> tuple[str, int]:
     parts = urlsplit(origin)
     return normal_host(parts.hostname or ""), parts.port or _DEFAULT_PORTS[parts.scheme]
+
+
+def without_www(host: str) -> str:
+    """For whatever restricts a crawl, a host and its `www.` form are one host."""
+    return host.removeprefix("www.")

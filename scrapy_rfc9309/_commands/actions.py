@@ -90,23 +90,24 @@ ACTIONS = {
     ),
     "pause": Action(
         "pause URL DURATION [options]",
-        "Pause the URL's origin, in running crawls and in those that start later. Its requests are "
-        "kept. A duration is such as 90 (seconds), 30m, 1h30m or 2d.",
+        "Pause a site, in running crawls and in those that start later. Its requests are kept. URL "
+        "may be a bare host. It stands for HTTP and HTTPS, with and without 'www.', on every port "
+        "unless it names one. A duration is such as 90 (seconds), 30m, 1h30m or 2d.",
         ["text"],
         _REASON,
         ["pause https://example.com 30m --reason 'the owner rang'"],
     ),
     "limit": Action(
         "limit URL RATE [options]",
-        "Add a rate for the URL's origin, until it is resumed. The rate replaces an earlier one of "
-        "this command's for a window of the same length.",
+        "Add a rate for a site, named as for pause, until it is resumed. The rate replaces an "
+        "earlier one of this command's for a window of the same length.",
         ["text"],
         _REASON,
         ["limit https://example.com 2/second", "limit https://example.com '60/minute; 5000/day'"],
     ),
     "resume": Action(
         "resume URL [options]",
-        "Lift what pause and limit have set for the URL's origin. What the site asked for stays.",
+        "Lift what pause and limit have set for a site. What the site itself asked for stays.",
         ["text"],
         {"--forget": _switch("also drop the site's pause, quotas, learned rate, turns and outage")},
         ["resume https://example.com", "resume https://example.com --forget"],

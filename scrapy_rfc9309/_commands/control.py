@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 import re
-import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,25 +17,25 @@ from scrapy.settings import Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.project import inside_project
 
+from .._base.masking import masked
 from .._base.text import duration, printable
 from .._robots.overrides import read_overrides
 from .._settings import store_url
 from .._stores import open_store
-from .._stores.base import MAX_BATCH, Command, Entry, Store, StoreError, Verb
+from .._stores.base import Store, StoreError, Unwritable, read, run_all
 from .._stores.orders import (
-    LOCK_LASTS,
     LONGEST_ORDER,
-    READ_ORDERS,
+    SITE_KINDS,
     Order,
+    change_orders,
     forget_scope,
-    lock_and_read,
     merged,
-    read_orders,
-    write_and_unlock,
+    origin_in,
+    stored_orders,
 )
 from .._stores.project import project_file
 from .._stores.secret import concealed, secret_of
-from .._throttle.own.control import controlled_origin, scopes_of
+from .._throttle.own.control import LIMIT_NAME, origins_under, read_site, scopes_of
 from .._throttle.own.entries import read_limits, read_rates
 from .._throttle.own.status import SNAPSHOT_KEYS, STATUS_KEYS, Snapshot, Status, allowances_of
 from .actions import ACTIONS
@@ -48,73 +48,78 @@ _PART = rf"({_NUMBER}) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|
 
 def status(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
     _expect("status", operands, 0)
-    entries = _of_project(settings, "RFC9309_LIMITS", "robots_limits", read_limits)
-    with closing(_open(settings)) as store:
+    entries, faults = _of_project(settings, "RFC9309_LIMITS", "robots_limits", read_limits)
+    with _open(settings) as store:
         keys = [key for prefix in STATUS_KEYS for key in store.keys(prefix)]
-        reads = [Command(Verb.READ, key) for key in store.keys(SNAPSHOT_KEYS)]
-        orders, *found = _run(store, [READ_ORDERS, *reads])
-        snapshots = [snapshot for entry in found if (snapshot := Snapshot.load(entry))]
-        query = Status(keys, read_orders(orders) or [], snapshots, allowances_of(entries))
+        snapshots = filter(None, map(Snapshot.load, read(store, store.keys(SNAPSHOT_KEYS))))
+        query = Status(keys, stored_orders(store), list(snapshots), allowances_of(entries))
         conceal = partial(concealed, secret=secret_of(store))
-        data = query.read(_run(store, query.commands), time.time(), conceal)
+        data = query.read(run_all(store, query.commands), time.time(), conceal)
+    faults = [f"A crawl cannot start with this limit: {fault}" for fault in faults]
     if opts.format == "json":
         print(json.dumps(data, indent=2))
+        sys.stderr.writelines(f"{printable(fault)}\n" for fault in faults)
     else:
-        _say(*(list(_lines(data)) or ["Nothing is waiting, paused or limited."]))
+        _say(*([*_lines(data), *faults] or ["Nothing is waiting, paused or limited."]))
     return 0
 
 
 def pause(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    origin = _expect("pause", operands, 2)
-    order = Order.new(origin, "pause", _read_duration(operands[1]), opts.reason or "")
-    with closing(_open(settings)) as store:
-        before = _change(store, lambda orders: [*orders, order])
+    _expect("pause", operands, 2)
+    order = Order.new(*_site(operands[0]), "pause", _read_duration(operands[1]), opts.reason or "")
+    with _open(settings) as store:
+        before = change_orders(store, order.host, lambda orders: [*orders, order])
     standing = next(each for each in merged([*before, order]) if each.slot == order.slot)
-    line = f"{origin} is paused for {duration(standing.seconds)}"
+    line = f"{order.site} is paused for {duration(standing.seconds)}"
     _say(f"{line}." if standing is order else f"{line} already. To shorten that, resume it first.")
+    _say(_coverage(order))
     return 0
 
 
 def limit(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    origin = _expect("limit", operands, 2)
+    _expect("limit", operands, 2)
+    origin, port = _site(operands[0])
     try:
         rates = read_rates(operands[1])
     except ValueError as error:
         raise UsageError(f"RATE is {operands[1]!r}; {error}") from None
     new = [
-        Order.new(origin, "limit", reason=opts.reason or "")._replace(rate=text, window=seconds)
-        for _, seconds, text in sorted(rates, reverse=True)  # the lowest for a window stands
+        Order.new(origin, port, "limit", reason=opts.reason or "")._replace(rate=text, window=span)
+        for _, span, text in sorted(rates, reverse=True)  # the lowest for a window stands
     ]
-    with closing(_open(settings)) as store:
-        before = _change(store, lambda orders: [*orders, *new])
-    texts = [each.rate for each in merged([*before, *new]) if each.origin == origin and each.rate]
-    _say(f"{origin} is limited to {'; '.join(texts)}.")
+    with _open(settings) as store:
+        before = change_orders(store, new[0].host, lambda orders: [*orders, *new])
+    standing = sorted(merged([*before, *new]), key=lambda order: order.window)
+    texts = [each.rate for each in standing if each.port == port and each.rate]
+    _say(f"{new[0].site} is limited to {'; '.join(texts)}.", _coverage(new[0]))
     return 0
 
 
 def resume(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    origin = _expect("resume", operands, 1)
-    overrides = _of_project(settings, "RFC9309_OVERRIDES", "robots_overrides", read_overrides)
-    scopes, new = sorted(scopes_of(origin, overrides)), []
-
-    def is_lifted(order: Order) -> bool:
-        return order.origin == origin and order.action != "forget"
-
-    with closing(_open(settings)) as store:
+    _expect("resume", operands, 1)
+    named = Order.new(*_site(operands[0]), "resume")
+    overrides, _ = _of_project(settings, "RFC9309_OVERRIDES", "robots_overrides", read_overrides)
+    with _open(settings) as store:
+        origins = origins_under(named) | _stored_origins(store, named)
+        scopes = sorted({scope for origin in origins for scope in scopes_of(origin, overrides)})
+        new = [named]
         if opts.forget:
+            new.append(Order.new(named.origin, named.port, "forget")._replace(scopes=tuple(scopes)))
             # First the keys, since running crawls read them again when they see the order.
-            policies = store.run([Command(Verb.READ, f"policy:{scope}") for scope in scopes])
-            for scope, policy in zip(scopes, policies, strict=True):
-                _run(
-                    store, forget_scope(scope, policy[0].decode(errors="replace") if policy else "")
-                )
-            new = [Order.new(origin, "forget")._replace(scopes=tuple(scopes))]
-        before = _change(store, lambda old: [each for each in old if not is_lifted(each)] + new)
-        paused = store.run([Command(Verb.READ, f"pause:{scope}") for scope in scopes])
-    if any(map(is_lifted, before)):
-        _say(f"{origin}: the project's pause and rates are lifted.")
-    else:
-        _say(f"{origin} was not paused or limited by the project.")
+            for scope in scopes:
+                (policy,) = read(store, [f"policy:{scope}"])
+                quotas = policy[0].decode(errors="replace") if policy else ""
+                run_all(store, forget_scope(scope, quotas))
+        before = change_orders(
+            store, named.host, lambda old: [each for each in old if not named.lifts(each)] + new
+        )
+        paused = read(store, (f"pause:{scope}" for scope in scopes))
+    if lifted := any(map(named.lifts, before)):
+        _say(f"{named.site}: the project's pause and rates are lifted.")
+    if named.port and any(not e.port and e.action in ("pause", "limit") for e in before):
+        _say(f"An order for every port stays. `scrapy robots resume {named.host}` lifts it.")
+    elif not lifted:
+        _say(f"{named.site} was not paused or limited by the project.")
     if opts.forget:
         _say("What the site has asked for is forgotten.")
     elif left := max(entry[1] if entry else 0 for entry in paused):
@@ -122,14 +127,29 @@ def resume(operands: list[str], opts: argparse.Namespace, settings: Settings) ->
     return 0
 
 
-def _expect(action: str, operands: list[str], count: int) -> str:
-    """Check the number of operands, and return the origin of the first."""
+def _expect(action: str, operands: list[str], count: int) -> None:
     if len(operands) != count:
         raise UsageError(f"expected: scrapy robots {ACTIONS[action].syntax}")
+
+
+def _site(operand: str) -> tuple[str, int | None]:
     try:
-        return controlled_origin(operands[0]) if operands else ""
+        return read_site(operand)
     except ValueError as error:
-        raise UsageError(f"URL is {operands[0]!r}; {error}") from None
+        raise UsageError(f"URL is {masked(operand)!r}; {error}") from None
+
+
+def _coverage(order: Order) -> str:
+    ports = f"port {order.port}" if order.port else "every port"
+    return f"That covers HTTP and HTTPS, with and without 'www.', on {ports}."
+
+
+def _stored_origins(store: Store, order: Order) -> set[str]:
+    """Find the other ports that an order covers. A Redis user may not be allowed to list keys."""
+    with suppress(StoreError):
+        keys = (key for kind in SITE_KINDS for key in store.keys(f"{kind}:"))
+        return {origin for key in keys if (origin := origin_in(key)) and order.covers(origin)}
+    return set()
 
 
 def _read_duration(given: str) -> float:
@@ -145,7 +165,8 @@ def _read_duration(given: str) -> float:
     return seconds
 
 
-def _open(settings: Settings) -> Store:
+@contextmanager
+def _open(settings: Settings) -> Iterator[Store]:
     if not (settings["RFC9309_STORE"] or inside_project() or project_file().exists()):
         raise StoreError(
             "This folder is in no Scrapy project, and has no store. Run the command where the "
@@ -156,42 +177,31 @@ def _open(settings: Settings) -> Store:
             "RFC9309_STORE is memory://, which only the crawl itself can reach. Leave the setting "
             "out, or name a SQLite or Redis store."
         )
-    return store
-
-
-def _run(store: Store, commands: list[Command]) -> list[Entry | None]:
-    starts = range(0, len(commands), MAX_BATCH)
-    return [each for start in starts for each in store.run(commands[start : start + MAX_BATCH])]
-
-
-def _change(store: Store, change: Callable[[list[Order]], list[Order]]) -> list[Order]:
-    """Change the orders under their lock, and return what they were."""
-    holder, deadline = secrets.token_hex(8), time.monotonic() + 3 * LOCK_LASTS
-    while time.monotonic() < deadline:
-        other, entry = store.run(lock_and_read(holder))
-        if other is None:
-            before = read_orders(entry) or []
-            store.run(write_and_unlock(holder, merged(change(before))))
-            return before
-        time.sleep(0.02)
-    raise StoreError(f"Other processes keep the orders in {store.name} locked. Try again.")
+    with closing(store):
+        try:
+            yield store
+        except Unwritable as error:
+            raise StoreError(f"The store {store.name} cannot be written: {error}") from None
 
 
 def _of_project(
-    settings: Settings, setting: str, attribute: str, read: Callable[[object, str], list[_T]]
-) -> list[_T]:
-    """Read the entries of the project and its spiders. A broken one must not stop an operator."""
-    given = [(settings[setting], setting)]
-    with suppress(Exception):
+    settings: Settings, setting: str, attribute: str, parse: Callable[[object, str], list[_T]]
+) -> tuple[list[_T], list[str]]:
+    """Return the entries of the project and its spiders, and what is wrong with the others."""
+    given = [(settings[setting], setting, "")]
+    with suppress(Exception):  # a broken spider must not stop an operator
         loader = get_spider_loader(settings)
         for spider in map(loader.load, loader.list()):
-            given.append(((spider.custom_settings or {}).get(setting), setting))
-            given.append((getattr(spider, attribute, None), attribute))
-    entries = []
-    for value, source in given:
-        with suppress(ValueError):
-            entries += read(value, source)
-    return entries
+            where = f" (spider {spider.name})"
+            given.append(((spider.custom_settings or {}).get(setting), setting, where))
+            given.append((getattr(spider, attribute, None), attribute, where))
+    entries, faults = [], []
+    for value, source, where in given:
+        try:
+            entries += parse(value, source)
+        except ValueError as error:
+            faults.append(f"{error}{where}")
+    return entries, faults
 
 
 def _lines(data: dict[str, Any]) -> Iterator[str]:
@@ -201,11 +211,7 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
             f"{_until(each)}: {each['cause']}"
             for each in data["waiting"]
         ],
-        "Paused": [
-            f"{each['scope']}: by the {each['by']}{_until(each)}"
-            + f": {each['cause']}" * bool(each["cause"])
-            for each in data["pauses"]
-        ],
+        "Paused": list(map(_pause_line, data["pauses"])),
         "Slowed after refusals": [
             f"{each['scope']}: to {each['per_second']:g} requests a second"
             for each in data["rates"]
@@ -213,16 +219,30 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
         "Quotas of sites": [
             f"{each['name']}: {each['left']} left{_until(each)}" for each in data["quotas"]
         ],
-        "Limits of the project": [
-            f"{each['selects']}{f' ({counter})' if (counter := each['counter']) else ''}: "
-            + f"{each['left']} left of " * (each["left"] is not None)
-            + f"{each['limit']} ({each['name']})"
-            for each in data["limits"]
-        ],
+        "Limits of the project": list(map(_limit_line, data["limits"])),
     }.items():
         if rows:
             yield f"{title}:"
             yield from (f"  {row}" for row in rows)
+    pausers = {each["by"] for each in data["pauses"]}
+    if "project" in pausers or any(each["name"] == LIMIT_NAME for each in data["limits"]):
+        yield "`scrapy robots resume URL` lifts what `pause` and `limit` have set."
+    if "site" in pausers or any(not each["left"] for each in data["quotas"]):
+        yield (
+            "A site's pause or used quota also holds for later runs. After a change of key or "
+            "server, `scrapy robots resume URL --forget` drops it."
+        )
+
+
+def _pause_line(row: dict[str, Any]) -> str:
+    line = f"{row['scope']}: by the {row['by']}{_until(row)}"
+    return f"{line}: {row['cause']}" if row["cause"] else line
+
+
+def _limit_line(row: dict[str, Any]) -> str:
+    selects = f"{row['selects']} ({row['counter']})" if row["counter"] else row["selects"]
+    left = "" if row["left"] is None else f"{row['left']} left of "
+    return f"{selects}: {left}{row['limit']} ({row['name']})"
 
 
 def _until(row: dict[str, Any]) -> str:

@@ -25,6 +25,11 @@ class _Entry(NamedTuple):
     #: An override selects all of an origin. A limit may select only some paths.
     is_override: bool
 
+    def selects(self, agent: Agent, origin: str) -> bool:
+        if self.is_override and not self.given.keys() & {"disallow", "min_delay"}:
+            return self.selector.selects(agent, origin)
+        return self.selector.restricts(agent, origin)
+
 
 class UnusedEntries:
     def __init__(self, identity: Identity) -> None:
@@ -92,7 +97,7 @@ class UnusedEntries:
             selector = entry.selector
             if entry.domain != domain and not selector.host.startswith("*"):
                 continue
-            selects = selector.selects(agent, origin)
+            selects = entry.selects(agent, origin)
             is_for_agent = not selector.agent or selector.agent in keys_of(agent)
             if selects and entry.is_override:
                 del self._unused[name]
@@ -112,7 +117,7 @@ class UnusedEntries:
     def _left_unsent(self, origin: str) -> None:
         """The paths of such requests are not known here, so any entry for the origin may apply."""
         for name, entry in list(self._unused.items()):
-            if entry.selector.selects(self._identity.agent_of(), origin):
+            if entry.selects(self._identity.agent_of(), origin):
                 del self._unused[name]
 
 

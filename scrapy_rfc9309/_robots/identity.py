@@ -9,7 +9,7 @@ from .._base.log import Log
 from .._settings import Config
 from .._throttle.own.entries import Entry, read_limits
 from .agents import Agent, agent_in, key_of, keys_of, read_agent
-from .overrides import Override, read_overrides
+from .overrides import Override, overrides_at, read_overrides
 from .usage import read_purposes
 
 # Each agent has its own reading of each robots.txt. So that a middleware which rotates thousands
@@ -41,7 +41,7 @@ class Identity:
             self.purposes = read_purposes(purposes, "The spider's robots_purpose")
 
     def overrides_for(self, agent: Agent, origin: str) -> list[Override]:
-        return [override for override in self.overrides if override.selects(agent, origin)]
+        return overrides_at(self.overrides, agent, origin)
 
     def purposes_of(self, request: Request) -> tuple[str, ...]:
         chosen = request.meta.get("robots_purpose")

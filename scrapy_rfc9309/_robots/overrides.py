@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from .._base.masking import masked
-from .._base.origins import host_and_port, normal_host
+from .._base.origins import host_and_port, normal_host, without_www
 from .._base.text import did_you_mean
 from .agents import Agent, is_token, key_of, keys_of
 from .rules.escapes import targets_of
@@ -47,6 +47,8 @@ class Override:
     scope: str | None = None
     #: The purposes whose reservations the entry lifts.
     purposes: tuple[str, ...] = ()
+    #: Its `allow` patterns only make exceptions to its own `disallow`.
+    only_restricts: bool = False
 
     def selects(self, agent: Agent, origin: str) -> bool:
         if self.agent and self.agent not in keys_of(agent):
@@ -57,11 +59,21 @@ class Override:
         host = host.removesuffix(".")
         return host.endswith(self.host[1:]) if self.host.startswith("*") else host == self.host
 
+    def restricts(self, agent: Agent, origin: str) -> bool:
+        """Like `selects`, but a host and its `www.` form count as one host."""
+        bare = without_www(self.host)
+        if self.host.startswith("*") or bare not in origin:
+            return self.selects(agent, origin)
+        forms = (replace(self, host=host) for host in (bare, f"www.{bare}"))
+        return any(form.selects(agent, origin) for form in forms)
+
     def decide(self, target: str) -> Decision | None:
         number = self.patterns.match(target) if self.patterns else -1
         if self.patterns is None or number < 0:
             return None
         allowed, rule, _ = self.patterns.describe(number)
+        if allowed and self.only_restricts:
+            return None
         return Decision(allowed=allowed, rule=rule, override=self.name, reason=self.reason)
 
     def lift(self, purpose: str, target: str) -> Decision | None:
@@ -79,6 +91,28 @@ class Override:
             return None
         rule = f"on_status {status}: {'allow' if allowed else 'disallow'}"
         return Decision(allowed=allowed, rule=rule, override=self.name, reason=self.reason)
+
+
+def overrides_at(overrides: list[Override], agent: Agent, origin: str) -> list[Override]:
+    """Return the entries that select an origin, and what restricts its other `www.` form."""
+    found: list[Override] = []
+    for entry in overrides:
+        if entry.selects(agent, origin):
+            found.append(entry)
+        elif entry.restricts(agent, origin):
+            # The last `min_delay` counts, and this one must not lower an earlier one.
+            earlier = [each.min_delay for each in found if each.min_delay is not None][-1:]
+            restriction = replace(
+                entry,
+                only_restricts=True,
+                crawl_delay=None,
+                min_delay=max([entry.min_delay, *earlier]) if entry.min_delay else None,
+                on_status={status: False for status, ok in entry.on_status.items() if not ok},
+                scope=None,
+                purposes=(),
+            )
+            found.append(restriction)
+    return found
 
 
 def override_decisions(overrides: list[Override], url: str) -> list[tuple[str, Decision | None]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .base import Store, StoreError, shown
+from .migration import migrate
 from .sqlite import SQLiteStore
 
 _ACCEPTED = "memory://, sqlite:///relative/path, sqlite:////absolute/path or redis://host:port/db"
@@ -10,9 +11,14 @@ _ACCEPTED = "memory://, sqlite:///relative/path, sqlite:////absolute/path or red
 
 def open_store(url: str) -> Store | None:
     """Connect to a store outside this process, or return None for `memory://`."""
-    scheme, _, rest = url.partition("://")
     if url == "memory://":
         return None
+    migrate(store := _connect(url))
+    return store
+
+
+def _connect(url: str) -> Store:
+    scheme, _, rest = url.partition("://")
     if scheme == "sqlite" and rest.startswith("/") and rest[1:]:
         return SQLiteStore(rest[1:])
     if scheme in ("redis", "rediss", "unix") and rest:

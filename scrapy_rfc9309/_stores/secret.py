@@ -21,7 +21,7 @@ _HASH = re.compile(r"(?<![^ :])[0-9a-f]{16}(?=(?:[0-9a-f]{8})?\Z)")
 def secret_of(store: Store) -> bytes:
     """Return the store's secret, and create it if there is none."""
     new = secrets.token_hex(16).encode()
-    (found,) = store.run([Command(Verb.READ, _KEY)])
+    (found,) = store.run([Command.read(_KEY)])
     found = found or store.run([Command(Verb.CLAIM, _KEY, new, _LASTS)])[0]
     return found[0] if found else new
 

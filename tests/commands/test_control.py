@@ -34,6 +34,7 @@ from ..support import (
     served,
     start,
 )
+from ..test_formats import through
 
 ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 STORE = "sqlite:///store.db"
@@ -73,12 +74,13 @@ def test_a_running_crawl_is_paused_and_resumed(site, robots, shared_store):
         seen["gauges"] = stat(crawler, "origins_paused"), stat(crawler, "requests_waiting")
         seen["left"] = 30 - len(shop.pages)
         robots("resume", shop.url(), store=shared_store)
+        seen["returned"] = time.monotonic()
 
     once(lambda: shop.pages, pause)
     outcome = finish(crawler, running)
     assert len(outcome.fetched) == 30 and outcome.stats["finish_reason"] == "finished"
     later = [hit.time for hit in shop.pages if hit.time > seen["paused"] + 1]
-    assert seen["resumed"] < later[0] < seen["resumed"] + 1
+    assert seen["resumed"] < later[0] < seen["returned"] + 1
     (waiting,), (paused,) = seen["status"]["waiting"], seen["status"]["pauses"]
     assert waiting["requests"] == seen["left"] and "the owner rang" in waiting["cause"]
     assert 7190 < waiting["seconds"] < 7200 and 7190 < paused["seconds"] < 7200
@@ -188,11 +190,62 @@ def test_a_job_that_resumes_later_has_forgotten(site, robots, first, moved):
     assert served(shop) == ["/"]
 
 
-def test_forgetting_an_origin_spares_its_other_ports():
-    order = Order.new("http://a", "forget")._replace(scopes=("http://a",))
-    assert all(map(order.forgets, ["pause:http://a", "quota:http://a:", "turn:http://a:*:5"]))
+def test_forgetting_spares_other_hosts_and_ports_that_were_not_named():
+    order = Order.new("http://a", 80, "forget")._replace(scopes=("http://a", "host a"))
+    ours = ["pause:http://a", "quota:http://a:", "turn:http://www.a:*:5", "quota:host a:12345678"]
+    assert all(map(order.forgets, ours))
     others = ["pause:http://a:81", "quota:http://a:81:", "pause:http://ab", "window:http://a"]
-    assert not any(map(order.forgets, others))
+    assert not any(map(order.forgets, [*others, "pause:host ab"]))
+    assert order._replace(port=None).forgets("pause:https://a:81")
+
+
+@pytest.mark.parametrize(
+    ("named", "held"),
+    [
+        ("https://shop.test", {"shop.test", "www.shop.test", "shop.test:81"}),
+        ("WWW.Shop.test./path", {"shop.test", "www.shop.test", "shop.test:81"}),
+        ("https://shop.test:81", {"shop.test:81"}),
+        ("shop.test:80", {"shop.test", "www.shop.test"}),
+    ],
+)
+def test_a_pause_covers_the_site_that_was_named(site, robots, named, held):
+    proxy, hosts = site(), {"shop.test", "www.shop.test", "shop.test:81", "api.shop.test"}
+    settings = {"RFC9309_STORE": STORE, "JOBDIR": "job", "RFC9309_AUDIT_LOG": "audit"}
+    robots("pause", named, "2d")
+    outcome = crawl([f"http://{host}/" for host in hosts], **settings, **through(proxy))
+    assert {hit.headers["host"] for hit in proxy.hits} == hosts - held and not outcome.errors
+    records = map(json.loads, Path("audit").read_text().splitlines())
+    reported = {each["origin"] for each in records if each["type"] == "control"}
+    assert reported >= {f"http://{host}" for host in held}
+    assert "lifted" in robots("resume", "www.shop.test")
+    assert len(crawl(**settings, **through(proxy)).fetched) == len(held)
+
+
+def test_one_rate_counts_all_forms_of_a_site(site, robots):
+    proxy = site()
+    robots("limit", "shop.test", "5/day")
+    urls = [f"http://{host}/{n}" for host in ("shop.test", "www.shop.test:81") for n in range(5)]
+    crawl(urls, RFC9309_STORE=STORE, JOBDIR="job", **through(proxy))
+    assert len(proxy.hits) == 5
+
+
+def test_resuming_one_port_says_that_the_others_order_stays(robots):
+    robots("pause", "shop.test", "1h")
+    assert "resume shop.test`" in robots("resume", "shop.test:81")
+    assert robots("status")["pauses"]
+
+
+def test_status_names_the_way_out_of_a_sites_pause_which_needs_no_port(site, robots):
+    shop = site("", {"/": [refusal(90000), Reply()]})
+    crawl([shop.url()], RFC9309_STORE=STORE)
+    assert "resume URL --forget" in robots("status", format="text")
+    robots("resume", "127.0.0.1", forget=True)
+    assert crawl([shop.url()], RFC9309_STORE=STORE).fetched
+
+
+def test_status_names_a_limit_that_it_cannot_read(robots):
+    text = robots("status", format="text", settings={"RFC9309_LIMITS": [{"rate": "9 req/min"}]})
+    assert "RFC9309_LIMITS[0]" in text and "Nothing is" not in text
 
 
 class Pausing(Probe):
@@ -203,7 +256,7 @@ class Pausing(Probe):
             await robots_pause(self, response.url, 0.1)
             await robots_pause(self, "https://other.example./", 600)
             self.status = await robots_status(self)
-            for url, seconds in ("example.com", 1), (response.url, -1), (response.url, "1"):
+            for url, seconds in ("not a host", 1), (response.url, -1), (response.url, "1"):
                 with pytest.raises(ValueError, match="expected a"):
                     await robots_pause(self, url, seconds)
 
@@ -231,7 +284,7 @@ def test_status_shows_what_is_left_and_no_secret(site, robots):
     assert "already" in robots("pause", "https://a.example", "90")
     text = robots("status", settings=settings, format="text")
     assert "9 left of 10/hour" in text and "2 left of 2 at a time" in text
-    assert 5300 < int(re.search(r"\((\d+) s\)", text)[1]) <= 5400
+    assert re.search(r"\(1 h (30|29) min", text)
     assert "hunter2" not in text and "\x1b" not in text
     assert not any(b"hunter2" in file.read_bytes() for file in Path().glob("store.db*"))
 
@@ -247,12 +300,15 @@ def test_orders_given_at_once_all_stand(robots, shared_store):
     assert len(robots("status", store=shared_store)["pauses"]) == 15
 
 
-def test_only_status_needs_a_further_grant(robots, redis_server):
+def test_only_status_needs_a_further_grant(site, robots, redis_server):
     with redis.Redis.from_url(redis_server.url) as admin:
         admin.execute_command("ACL", "SETUSER", "bot", "on", "nopass", *GRANTS.split())
     store = redis_server.url.replace("//", "//bot:x@")
-    robots("pause", "https://a.example", "1m", store=store)
-    assert "lifted" in robots("resume", "https://a.example", forget=True, store=store)
+    shop, job = site(), {"RFC9309_STORE": store, "JOBDIR": "job"}
+    robots("pause", shop.url(), "2d", store=store)
+    assert not crawl([shop.url()], **job).errors and not shop.hits
+    assert "lifted" in robots("resume", shop.url(), forget=True, store=store)
+    assert crawl(**job).fetched
     with pytest.raises(StoreError, match=r"needs \+scan"):
         robots("status", store=store)
 
@@ -260,7 +316,7 @@ def test_only_status_needs_a_further_grant(robots, redis_server):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["pause", "example.com", "1m"], "URL is"),
+        *((["pause", bad, "1m"], "URL is") for bad in ["", "*.a.test", "http:/a.test", "a,b"]),
         (["pause", "https://example.com"], "pause URL DURATION"),
         *(
             (["pause", "https://a.example", bad], "DURATION is")

@@ -3,7 +3,8 @@
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -12,16 +13,21 @@ from scrapy.settings import Settings
 from scrapy_rfc9309._settings import store_url
 from scrapy_rfc9309._stores import open_store, project
 from scrapy_rfc9309._stores.base import Command, Verb, hold
+from scrapy_rfc9309._stores.orders import Order, change_orders
 from scrapy_rfc9309._stores.project import Folders, ProjectStore
 from scrapy_rfc9309._stores.schema import PaceUpdate
 
-from ..support import PRIVATE, assert_spaced, crawl, delay, finish, pages, refusal, start
+from ..support import PRIVATE, assert_spaced, crawl, delay, finish, pages, refusal, start, until
 from .test_store_client import CAUSE, ORIGIN, connect, eventually, on_loop
 from .test_stores import run, spoil
 
 DEFAULT = {"RFC9309_STORE": None}
 FILE = Path(".scrapy/rfc9309.sqlite")
 JOB = Folders(job="job")
+
+
+def opened(folders=None):
+    return ProjectStore(folders or Folders(), pytest.fail)
 
 
 def warnings(caplog):
@@ -81,7 +87,7 @@ def test_a_cache_folder_alone_replays_offline(site, monkeypatch, caplog, read_on
 
 
 @pytest.mark.parametrize(
-    "how", ["File exists", "scrapy.cfg", "network disk", "not a database", "malformed", "format 2"]
+    "how", ["File exists", "scrapy.cfg", "network disk", "not a database", "malformed", "format 3"]
 )
 def test_without_its_default_store_a_crawl_goes_on_and_says_so_once(site, monkeypatch, caplog, how):
     if how == "File exists":
@@ -115,30 +121,61 @@ def test_no_file_is_made(site, settings):
 
 
 def test_a_moved_job_has_what_it_wrote_and_what_it_read():
-    with closing(ProjectStore(Folders())) as other, closing(ProjectStore(JOB)) as job:
+    with closing(opened()) as other, closing(opened(JOB)) as job:
         run(other, "WRITE", "quota:a", b"0", 500)
         run(job, "READ", "quota:a")
         run(job, "WRITE", "trust:a", b"confirmed", 500)
-        job.run([hold("day", "a", 3, 500, window=500)])
+        job.run([hold("window:day", "a", 3, 500, window=500)])
     shutil.rmtree(".scrapy")
-    with closing(ProjectStore(JOB)) as job:
+    with closing(opened(JOB)) as job:
         assert 490 < run(job, "READ", "quota:a")[1] < 501
         assert run(job, "READ", "trust:a")[0] == b"confirmed"
-        assert job.run([hold("day", "b", 0, 0)])[0][0] == b"3"
+        assert job.run([hold("window:day", "b", 0, 0)])[0][0] == b"3"
 
 
-def test_a_job_brings_back_a_pause_that_the_project_lost_but_not_one_that_it_lifted():
-    ProjectStore(JOB).close()
+def test_a_job_brings_back_a_pause_that_the_project_lost_but_not_one_that_it_forgot():
+    opened(JOB).close()
     shutil.copy(FILE, "earlier")
-    with closing(ProjectStore(JOB)) as job:
-        run(job, "EXTEND", "pause:a", b"429", 500)
-    with closing(ProjectStore(Folders())) as other:
-        run(other, "RELEASE", "pause:a", b"429")
-    with closing(ProjectStore(JOB)) as job:
-        assert run(job, "READ", "pause:a") is None
+    with closing(opened(JOB)) as job:
+        run(job, "EXTEND", f"pause:{ORIGIN}", b"429", 500)
     shutil.copy("earlier", FILE)  # as each start of a container does with the one in its image
-    with closing(ProjectStore(JOB)) as job:
-        assert run(job, "READ", "pause:a")
+    with closing(opened(JOB)) as job:
+        assert run(job, "READ", f"pause:{ORIGIN}")
+    with closing(opened()) as other:
+        run(other, "RELEASE", f"pause:{ORIGIN}", b"429")
+        forget = Order.new(ORIGIN, None, "forget")._replace(scopes=(ORIGIN,))
+        change_orders(other, forget.host, lambda _: [forget])
+    for _ in range(2):
+        with closing(opened(JOB)) as job:
+            assert run(job, "READ", f"pause:{ORIGIN}") is None
+
+
+def test_a_job_that_is_killed_and_moved_keeps_its_pause(site, worker):
+    shop = site("", {"*": refusal(600)})
+    doomed = worker([shop.url("/1")], JOBDIR="job", **DEFAULT)
+
+    def is_saved():
+        with suppress(sqlite3.Error), closing(sqlite3.connect("job/rfc9309.sqlite")) as db:
+            return db.execute("SELECT 1 FROM entries WHERE key LIKE 'pause:%'").fetchone()
+
+    until(lambda: shop.pages and is_saved())
+    doomed.kill()
+    Path("moved").mkdir()
+    shutil.move("job/rfc9309.sqlite", "moved")
+    shutil.rmtree(".scrapy")
+    crawl([shop.url("/2")], JOBDIR="moved", RFC9309_MAX_PAUSE=60)
+    assert len(shop.pages) == 1
+
+
+def test_a_folders_file_needs_no_write_ahead_log_and_a_cache_holds_only_copies(site):
+    with closing(open_store("sqlite:///job/rfc9309.sqlite")):  # as release 0.3.0 left it
+        pass
+    crawl([site("", {"*": refusal(7200)}).url()], JOBDIR="job", HTTPCACHE_ENABLED=True)
+    for folder, kinds in ("job", {"robots", "pause"}), (".scrapy/httpcache", {"robots"}):
+        with closing(sqlite3.connect(Path(folder, FILE.name))) as db:
+            assert db.execute("PRAGMA journal_mode").fetchone() == ("delete",)
+            live = db.execute("SELECT key FROM entries WHERE expires > ?", (time.time() + 60,))
+            assert {key.partition(":")[0] for (key,) in live} == kinds
 
 
 @on_loop
@@ -163,11 +200,11 @@ async def test_a_job_keeps_a_pause_that_it_only_heard_of():
 
 
 def test_the_file_shrinks_when_its_entries_have_expired():
-    with closing(ProjectStore(Folders())) as store:
+    with closing(opened()) as store:
         for batch in range(20):
-            store.run([Command(Verb.WRITE, f"rate:{batch}.{n}", b"1", 100) for n in range(300)])
+            store.run([Command(Verb.WRITE, f"pause:{batch}.{n}", b"1", 100) for n in range(300)])
     full = FILE.stat().st_size
     with closing(sqlite3.connect(FILE)) as db, db:
         db.execute("UPDATE entries SET expires = expires - 101")
-    ProjectStore(Folders()).close()
+    opened().close()
     assert FILE.stat().st_size < full / 5

@@ -20,8 +20,8 @@ from ..support import PRIVATE, ROOT, crawl, free_port, need, pages, refusal, unt
 
 def test_a_newer_redis_format_is_refused_and_left_untouched(redis_server):
     client = redis.Redis.from_url(redis_server.url)
-    client.set("rfc9309:format", 2)
-    with pytest.raises(StoreError, match="has format 2"):
+    client.set("rfc9309:format", 3)
+    with pytest.raises(StoreError, match="has format 3"):
         crawl(RFC9309_STORE=redis_server.url)
     assert client.keys() == [b"rfc9309:format"] and client.ttl("rfc9309:format") == -1
 
@@ -61,7 +61,8 @@ def test_redis_keys_are_prefixed_and_expire_and_a_free_origin_costs_no_round_tri
 ):
     shop, client = site(PRIVATE), redis.Redis.from_url(redis_server.url)
     crawl([shop.url(f"/{number}") for number in range(200)], RFC9309_STORE=redis_server.url)
-    assert client.info("stats")["total_commands_processed"] < 120  # for start and close
+    calls = client.info("commandstats")
+    assert calls["cmdstat_eval"]["calls"] + calls["cmdstat_set"]["calls"] < 60  # start and close
     assert all(key.startswith(b"rfc9309:") and client.ttl(key) > 0 for key in client.keys("*"))
 
 

@@ -13,6 +13,7 @@ from scrapy_rfc9309._robots.status import RobotsFile
 from scrapy_rfc9309._stores import open_store
 from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb, hold
 from scrapy_rfc9309._stores.memory import MemoryStore
+from scrapy_rfc9309._stores.orders import read_orders
 from scrapy_rfc9309._stores.schema import StoredFile, StoreSchema
 
 from ..support import PRIVATE, ROOT, crawl, until
@@ -68,6 +69,16 @@ def test_a_claim_is_exclusive_renewable_and_released_only_by_its_holder(stores):
     assert 90 < run(other, "CLAIM", "lease", b"other", 5)[1] <= 100.01
     run(one, "RELEASE", "lease", b"one")
     assert run(other, "CLAIM", "lease", b"other", 5) is None
+
+
+def test_a_swap_needs_the_value_that_the_key_has(stores):
+    one, other = stores
+    assert run(one, "SWAP", "key", b"old\nnew", 100) == (b"", 0)
+    assert run(one, "SWAP", "key", b"\nfirst", 100) is None
+    assert run(other, "SWAP", "key", b"\nsecond", 100)[0] == b"first"
+    run(one, "WRITE", "key", b"two\nlines", 100)
+    assert run(other, "SWAP", "key", b"two\nlines\nthird", 100) is None
+    assert run(one, "READ", "key")[0] == b"third"
 
 
 def test_a_counter_only_goes_down_and_only_zero_moves_its_expiry(stores):
@@ -146,6 +157,16 @@ def test_news_arrives_once(shared_store):
         assert heard == [b"1", b"2"] and other.news() == []
 
 
+def test_news_that_expired_unheard_is_noticed():
+    with closing(open_store("sqlite:///store.db")) as suspended:
+        suspended.run([Command(Verb.ANNOUNCE, "", b"1"), Command(Verb.ANNOUNCE, "", b"2")])
+        with closing(sqlite3.connect("store.db")) as db, db:
+            db.execute("UPDATE news SET at = at - 3600")
+        open_store("sqlite:///store.db").close()
+        with pytest.raises(StoreError, match="news expired"):
+            suspended.news()
+
+
 @pytest.mark.parametrize(
     "value",
     [b"\x80\x04cos\nsystem\n.", b"[]", b"[" * 10**5, b'{"url": "", "status": 1e999, "kept": 1}'],
@@ -155,7 +176,7 @@ def test_damaged_values_count_as_absent(value):
     schema, entry = StoreSchema("worker"), (value, 100)
     assert schema.read_look_up([None, entry, entry]) == StoredFile()
     assert schema.read_pace("http://h", [None, entry, entry]).rate is None
-    assert schema.read_news(value) is None
+    assert schema.read_news(value) is None and read_orders(entry) == []
 
 
 def test_a_store_of_format_1_opens_whole():
@@ -182,11 +203,11 @@ def spoil(path, how):
         path.write_bytes(data[:4096] + b"\xff" * (len(data) - 4096))
         return
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2" if how == "format 2" else "CREATE TABLE mine (x)")
+        db.execute("PRAGMA user_version = 3" if how == "format 3" else "CREATE TABLE mine (x)")
 
 
 @pytest.mark.parametrize(
-    "how", ["not a database", "another program", "corrupt|malformed", "format 2"]
+    "how", ["not a database", "another program", "corrupt|malformed", "format 3"]
 )
 def test_an_unfit_file_is_refused_and_left_untouched(site, how):
     path, shop = Path("store.db"), site()

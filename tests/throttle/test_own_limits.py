@@ -24,6 +24,7 @@ from ..support import (
     served,
     until,
 )
+from ..test_formats import through
 
 
 def limits(*entries):
@@ -280,3 +281,12 @@ def test_a_middlewares_own_request_gets_a_place_that_its_page_has_reserved(site)
 
     settings = limits({"concurrency": 1}) | {"DOWNLOADER_MIDDLEWARES": {LoggingIn: 543}}
     assert len(crawl(pages(shop, 2), **settings).fetched) == 2 and most_at_once(shop) == 1
+
+
+@pytest.mark.parametrize("named", ["shop.test", "www.shop.test"])
+def test_a_limit_counts_a_host_and_its_www_form_together(site, named):
+    proxy, hosts = site(), ("shop.test", "www.shop.test", "api.shop.test")
+    urls = [f"http://{host}/page/{n}" for host in hosts for n in range(3)]
+    entries = limits({"host": named, "path": "/page", "rate": "4/day"})
+    fetched = crawl(urls, JOBDIR="job", **entries, **through(proxy)).fetched
+    assert len(fetched) == 7 and set(fetched) >= set(urls[6:])

@@ -48,7 +48,7 @@ class Selection:
             with suppress(ValueError, AttributeError):
                 (override,) = read_overrides([{"host": entry.get("host", "*")}], name)
                 self._other_hosts.add(override.host.removeprefix("*."))
-                if any(override.selects((), origin) for origin in self._ours):
+                if any(override.restricts((), origin) for origin in self._ours):
                     kept[name] = {k: v for k, v in entry.items() if k not in ("host", "scope")}
         return kept
 

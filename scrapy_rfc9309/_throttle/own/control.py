@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from math import inf
 from typing import NamedTuple
-
-from scrapy.utils.defer import maybe_deferred_to_future
-from twisted.internet.defer import DeferredLock
+from urllib.parse import urlsplit
 
 from ..._base.origins import origin_of
 from ..._base.requests import OutgoingRequest
 from ..._events import Controlled, Events
 from ..._robots.overrides import Override
+from ..._stores.base import Command
 from ..._stores.orders import (
-    LOCK_LASTS,
-    READ_ORDERS,
+    LONGEST_ORDER,
+    ORDER_KEYS,
     Order,
-    lock_and_read,
     merged,
     read_orders,
-    write_and_unlock,
+    replace_orders,
+    site_of,
 )
 from ..limit import Limit
 from ..scope_names import scope_of
@@ -31,153 +30,190 @@ from .limits import Context, OperatorPause, Window
 
 #: Names an operator's rate, where an entry of RFC9309_LIMITS has its own name.
 LIMIT_NAME = "scrapy robots limit"
-_TRY_LOCK_EVERY = 0.05
 _ENDED_ANYWAY = 0.1  # a pause that goes this near to its end was not lifted
+_MOST_HOSTS_READ = 100_000
+_IS_HOST = re.compile(r"[\w-]+(\.[\w-]+)*|\[[0-9a-f:.]+\]").fullmatch
 
 
 class _Standing(NamedTuple):
     order: Order
     until: float
     limit: OperatorPause | Window | None
+    #: The origins for which the order has been reported.
+    reported: set[str]
 
 
 class Control:
+    """Reads all orders at the start, if the store can list them, and then follows its news.
+
+    Otherwise, and after a lost connection, it reads a host's orders before the next request there.
+    """
+
     def __init__(self, context: Context, events: Events) -> None:
         self._context, self._events = context, events
         self._clock, self._store = context.clock, context.store
-        #: By origin. It is empty while nothing is paused or limited.
-        self.limits: dict[str, list[Limit]] = {}
-        #: Called with each order to forget that is given while the crawl runs.
+        #: Called for each origin of an order to forget that is given while the crawl runs.
         self.on_forget: Callable[[Order], None] = lambda order: None
-        self._standing: dict[object, _Standing] = {}  # by slot
+        self._standing: dict[str, list[_Standing]] = {}  # by host
         self._unsaved: set[str] = set()  # the ids of the spider's orders that the store lacks
-        self._next_end = inf
-        self._last_read = b""
-        self._one_at_a_time = DeferredLock()
-        self._started = False
-        self._apply(read_orders(self._store.read_at_start(READ_ORDERS)) or [])
+        self._started, self._began = False, self._clock.now()
+        entries = self._store.orders_at_start()
+        self._knows_all = entries is not None
+        self._hosts_read: set[str] = set()
+        for host, entry in (entries or {}).items():
+            self._apply(host, read_orders(entry))
+        self._store.on_order = lambda host: self._clock.spawn(self._sync(host))
+        self._store.call_on_return(self._read_again)
+
+    limits = True
+
+    async def refresh(self) -> None:
+        pass
 
     def start(self) -> None:
         """Report the orders that are in force, and from now on each change."""
         self._started = True
-        for order in self.orders():
-            if order.action != "forget":
-                self._report(order)
+        for host in list(self._standing):
+            for standing in self._in_force(host):
+                if standing.limit:
+                    self._report(standing, standing.order.origin)
+
+    def needs_reading(self, request: OutgoingRequest) -> bool:
+        if self._knows_all or not self._store.connected:
+            return False
+        return any(site_of(each)[0] not in self._hosts_read for each in _origins_of(request))
+
+    async def read(self, request: OutgoingRequest) -> None:
+        for origin in _origins_of(request):
+            await self._sync(site_of(origin)[0])
 
     def limits_of(self, request: OutgoingRequest) -> Iterator[Limit]:
-        """A request to a scraping API is held by the page's origin, and by the API's too."""
-        at_api = origin_of(request.url) if request.url != request.site_url else None
-        for origin in {_undotted(request.origin), _undotted(at_api or request.origin)}:
-            yield from self.limits.get(origin, ())
+        origins = _origins_of(request) if self._standing else ()
+        covering = {id(each): (each, at) for at in origins for each in self._covering(at)}
+        for standing, origin in covering.values():
+            if standing.limit:
+                self._report(standing, origin)
+                yield standing.limit
 
     def orders(self) -> list[Order]:
-        now = self._clock.now()
-        standing = self._standing.values()
-        return [order._replace(seconds=until - now) for order, until, _ in standing if until > now]
+        return [order for host in list(self._standing) for order in self._orders_of(host)]
 
     def turns_of(self, origin: str) -> str:
         """Name an origin's turns. Their keys cannot be listed, so to forget them is to rename."""
-        forgotten = self._standing.get((origin, "forget", 0))
-        return f"{origin}#{forgotten.order.id}" if forgotten else origin
+        ids = [each.order.id for each in self._covering(origin) if each.order.action == "forget"]
+        return f"{origin}#{ids[-1]}" if ids else origin
 
     async def give(self, order: Order) -> None:
-        """Obey the order at once. If the store cannot take it now, a later `refresh` stores it."""
-        self._unsaved.add(order.id)
-        self._apply(merged([*self.orders(), order]))
-        deadline = self._clock.now() + 2 * LOCK_LASTS
-        await self.refresh()
-        while order.id in self._unsaved and self._store.connected and self._clock.now() < deadline:
-            await self._clock.sleep(self._clock.now() + _TRY_LOCK_EVERY)
-            await self.refresh()
+        """Obey the order at once. If the store is away, it gets the order when it is back."""
+        orders = merged([*self._orders_of(order.host), order])
+        if order in orders:
+            self._unsaved.add(order.id)
+            self._apply(order.host, orders)
+            await self._sync(order.host)
 
-    async def refresh(self) -> None:
-        """Read the orders again. While the store is lost, those in force stay."""
-        if self._clock.now() >= self._next_end:
-            self._apply(self.orders())
-        if not self._store.connected:
-            return
-        await maybe_deferred_to_future(self._one_at_a_time.acquire())
-        try:
-            await (self._save() if self._unsaved else self._read())
-        finally:
-            self._one_at_a_time.release()
+    def _read_again(self) -> None:
+        """The store has been away, so news may have been missed."""
+        self._store.call_on_return(self._read_again)
+        self._knows_all, self._hosts_read = False, set()
+        for host in list(self._standing):
+            self._clock.spawn(self._sync(host))
 
-    async def _read(self) -> None:
-        (entry,) = await self._store.ask_remote([READ_ORDERS]) or [None]
-        if entry and entry[0] != self._last_read and (stored := read_orders(entry)) is not None:
-            self._last_read = entry[0]
-            self._apply(merged([*stored, *self._own_orders()]))
+    async def _sync(self, host: str) -> None:
+        """Take the host's orders from the store, and give it those that it lacks or has lost."""
+        results = await self._store.ask_remote([Command.read(ORDER_KEYS + host)])
+        while results:
+            stored = read_orders(results[0])
+            mine, slots = self._orders_of(host), {order.slot for order in stored}
+            own = [
+                order
+                for order in mine
+                if order.id in self._unsaved
+                or not (order.slot in slots or _has_ended(order, stored))
+            ]
+            self._apply(host, orders := merged([*stored, *own]))
+            if not own:
+                break
+            results = await self._store.ask_remote(replace_orders(host, results[0], orders))
+            if results and results[0] is None:
+                self._unsaved.difference_update(order.id for order in own)
+                break
+        if len(self._hosts_read) >= _MOST_HOSTS_READ:
+            self._hosts_read.clear()
+        self._hosts_read.add(host)
 
-    async def _save(self) -> None:
-        store = self._store
-        results = await store.ask_remote(lock_and_read(store.worker))
-        if results is None:
-            return
-        stored = read_orders(results[1])
-        orders = self.orders() if stored is None else merged([*stored, *self._own_orders()])
-        self._apply(orders)
-        if results[0] is None and await store.ask_remote(write_and_unlock(store.worker, orders)):
-            self._unsaved -= {order.id for order in orders}
-            self._last_read = b""
+    def _covering(self, origin: str) -> list[_Standing]:
+        return [each for each in self._in_force(site_of(origin)[0]) if each.order.covers(origin)]
 
-    def _own_orders(self) -> list[Order]:
-        return [order for order in self.orders() if order.id in self._unsaved]
+    def _orders_of(self, host: str) -> list[Order]:
+        now = self._clock.now()
+        return [each.order._replace(seconds=each.until - now) for each in self._in_force(host)]
 
-    def _apply(self, orders: Iterable[Order]) -> None:
-        now, before, new = self._clock.now(), self._standing, []
-        self._standing, self.limits = {}, {}
-        for order in orders:
-            standing = before.get(order.slot)
-            if standing is None or standing.order.id != order.id:
-                standing = _Standing(order, now + order.seconds, self._limit(order, now))
-                new.append(order)
-            self._standing[order.slot] = standing
-            if standing.limit:
-                self.limits.setdefault(order.origin, []).append(standing.limit)
-        self._next_end = min((each.until for each in self._standing.values()), default=inf)
-        self._unsaved &= {each.order.id for each in self._standing.values()}
-        lifted: dict[str, None] = {}
-        for slot, (order, until, limit) in before.items():
-            if limit and self._standing.get(slot) is not before[slot]:
+    def _in_force(self, host: str) -> list[_Standing]:
+        now = self._clock.now()
+        standing = [each for each in self._standing.get(host, ()) if each.until > now]
+        if not standing:
+            self._standing.pop(host, None)
+        return standing
+
+    def _apply(self, host: str, orders: list[Order]) -> None:
+        now, before = self._clock.now(), {each.order.id: each for each in self._in_force(host)}
+        new = {e.id: self._stand(e, now) for e in orders if e.id not in before}
+        self._standing[host] = [new.get(each.id) or before.pop(each.id) for each in orders]
+        slots, lifted = {order.slot for order in orders}, set[str]()
+        for order, until, limit, reported in before.values():
+            self._unsaved.discard(order.id)
+            if limit:
                 limit.changes.announce()
-                if slot not in self._standing and until > now + _ENDED_ANYWAY:
-                    lifted[order.origin] = None
-        if self._started:
-            for origin in lifted:
-                self._events.emit(Controlled(origin, "resume"))
-        for order in new:
-            if self._started:
-                self._report(order)
-            if order.action == "forget":
-                self.on_forget(order)
+                if order.slot not in slots and until > now + _ENDED_ANYWAY:
+                    lifted |= reported
+        for origin in sorted(lifted):
+            self._events.emit(Controlled(origin, "resume"))
+        for standing in new.values():
+            order = standing.order
+            if standing.limit:
+                self._report(standing, order.origin)
+            elif order.action == "forget" and LONGEST_ORDER - order.seconds < now - self._began:
+                self._report(standing, order.origin)
+                listed = (scope for scope in order.scopes if "://" in scope)
+                for origin in {*origins_under(order), *listed}:
+                    self.on_forget(order._replace(origin=origin))
 
-    def _limit(self, order: Order, now: float) -> OperatorPause | Window | None:
+    def _stand(self, order: Order, now: float) -> _Standing:
+        limit: OperatorPause | Window | None = None
         if order.action == "pause":
-            return OperatorPause(self._context, now + order.seconds, order.reason)
+            limit = OperatorPause(self._context, now + order.seconds, order.reason)
         with suppress(ValueError):  # an order without a rate
             rate = read_rates(order.rate)[0]
-            return Window(self._context, "", LIMIT_NAME, counter_of(order), rate, costs=False)
-        return None
+            limit = Window(self._context, "", LIMIT_NAME, order.counter, rate, costs=False)
+        return _Standing(order, now + order.seconds, limit, set())
 
-    def _report(self, order: Order) -> None:
-        seconds = round(order.seconds, 3) if order.action == "pause" else None
-        rate, reason = order.rate or None, order.reason or None
-        self._events.emit(Controlled(order.origin, order.action, seconds, rate, reason))
+    def _report(self, standing: _Standing, origin: str) -> None:
+        if self._started and origin not in standing.reported:
+            standing.reported.add(origin)
+            order, left = standing.order, round(standing.until - self._clock.now(), 3)
+            seconds = left if order.action == "pause" else None
+            rate, reason = order.rate or None, order.reason or None
+            self._events.emit(Controlled(origin, order.action, seconds, rate, reason))
 
 
-def counter_of(order: Order) -> str:
-    return f"control:{order.origin}"
+def read_site(given: object) -> tuple[str, int | None]:
+    """Return the origin of a URL or a bare host, and its port if it names one."""
+    with suppress(ValueError):
+        if isinstance(given, str):
+            url = given.strip() if "://" in given else f"https://{given.strip()}"
+            origin, parts = origin_of(url), urlsplit(url)
+            if origin and _IS_HOST(site_of(origin)[0]) and not parts.netloc.endswith(":"):
+                return scope_of(origin, "origin", ()), parts.port
+    raise ValueError("expected a URL or a host, such as https://example.com or example.com")
 
 
-def controlled_origin(url: object) -> str:
-    """Return the origin that an order for the URL is about, or raise ValueError."""
-    try:
-        origin = origin_of(url) if isinstance(url, str) else None
-    except ValueError:
-        origin = None
-    if origin is None or any(char.isspace() or char == "*" for char in origin):
-        raise ValueError("expected a URL with a scheme and a host, such as https://example.com")
-    return _undotted(origin)
+def origins_under(order: Order) -> set[str]:
+    """Return the origins that an order covers, as far as it names their ports."""
+    is_address = order.host[-1] in "]0123456789"
+    hosts = [order.host] if is_address else [order.host, f"www.{order.host}"]
+    port = f":{order.port}" if order.port else ""
+    urls = (f"{scheme}://{host}{port}" for scheme in ("http", "https") for host in hosts)
+    return {order.origin, *filter(None, map(origin_of, urls))}
 
 
 def scopes_of(origin: str, overrides: Iterable[Override]) -> set[str]:
@@ -187,5 +223,11 @@ def scopes_of(origin: str, overrides: Iterable[Override]) -> set[str]:
     return usual | {scope_of(origin, "origin", [each]) for each in named}
 
 
-def _undotted(origin: str) -> str:
-    return scope_of(origin, "origin", ())
+def _has_ended(order: Order, stored: list[Order]) -> bool:
+    return order.seconds < _ENDED_ANYWAY or any(each.lifts(order) for each in stored)
+
+
+def _origins_of(request: OutgoingRequest) -> list[str]:
+    """A request to a scraping API is held by the page's origin, and by the API's too."""
+    at_api = origin_of(request.url) if request.url != request.site_url else None
+    return [request.origin, at_api] if at_api else [request.origin]

@@ -63,7 +63,8 @@ class OperatorPause(_OwnLimit):
     scarce = False
 
     def __init__(self, context: Context, until: float, reason: str) -> None:
-        super().__init__(context, "", "is paused by the project" + f": {reason}" * bool(reason))
+        cause = f"is paused by the project: {reason}" if reason else "is paused by the project"
+        super().__init__(context, "", cause)
         self.until = until
 
     def wait(self, permit: Permit, now: float) -> Wait | None:
@@ -83,8 +84,7 @@ class _Counter(_OwnLimit):
         self._full: tuple[Reason, float] = Reason.BUSY, -inf
 
     def wait(self, permit: Permit, now: float) -> Wait | None:
-        units = self._units(permit)
-        if permit in self._claimed_at or units <= self._room:
+        if permit in self._claimed_at or self._units(permit) <= self._room:
             return None
         return self._wait(*self._full, now)
 
@@ -102,6 +102,8 @@ class _Counter(_OwnLimit):
         del self._claimed_at[permit]
         reason = Reason.TURN if seconds else Reason.BUSY
         self._full = reason, self._clock.now() + (seconds or _ASK_AGAIN_AFTER)
+        if self._store.away:  # the answer is only an estimate
+            self._store.call_on_return(self._look_again)
         return False
 
     def release(self, permit: Permit, now: float) -> None:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 from scrapy import Request
 from scrapy.http import Headers
 
-from ..._base.origins import host_and_port, origin_of
+from ..._base.origins import host_and_port, origin_of, without_www
 from ..._base.requests import OutgoingRequest
 from ..._base.table import Table
 from ..._robots.agents import Agent
@@ -63,7 +63,7 @@ class OwnLimits:
         self.entries, self._context, self._default_headers = entries, context, default_headers
         self._by_host: dict[str, list[Entry]] = {}
         for entry in entries:
-            self._by_host.setdefault(entry.selector.host, []).append(entry)
+            self._by_host.setdefault(without_www(entry.selector.host), []).append(entry)
         # One look at all the paths spares most requests a look at each entry's.
         paths = [(path.encode(), False, 0) for entry in entries for path in entry.paths]
         self._paths = Patterns(paths)
@@ -131,15 +131,13 @@ class OwnLimits:
 
     def _find_at_origin(self, agent: Agent, origin: str) -> tuple[list[Entry], list[Entry]]:
         """Return the entries without paths, and those with."""
-        labels = host_and_port(origin)[0].removesuffix(".").split(".")
-        hosts = [".".join(["*", *labels[n:]]) for n in range(1, len(labels) + 1)]
-        named = (
-            each for host in (".".join(labels), *hosts) for each in self._by_host.get(host, ())
-        )
-        entries = [each for each in named if each.selector.selects(agent, origin)]
-        return [each for each in entries if not each.paths], [
-            each for each in entries if each.paths
-        ]
+        host = host_and_port(origin)[0].removesuffix(".")
+        labels = host.split(".")
+        wildcards = [".".join(["*", *labels[n:]]) for n in range(1, len(labels) + 1)]
+        named = (e for name in (without_www(host), *wildcards) for e in self._by_host.get(name, ()))
+        entries = [each for each in named if each.selector.restricts(agent, origin)]
+        on_paths = [each for each in entries if each.paths]
+        return [each for each in entries if not each.paths], on_paths
 
     def _value(self, entry: Entry, url: str, origin: str, request: Request) -> str | None:
         """Return None if the request lacks what the entry counts by."""

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from ..._base.masking import masked_data
 from ..._events import Backlog
-from ..._stores.base import IMPLAUSIBLE, Command, Entry, Verb, hold
+from ..._stores.base import IMPLAUSIBLE, Command, Entry, hold
 from ..._stores.memory import is_count
 from ..._stores.orders import Order
 from ..._stores.schema import read_rate
-from .control import LIMIT_NAME, counter_of
+from .control import LIMIT_NAME, origins_under
 from .entries import Entry as LimitEntry
 from .entries import read_rates
 
@@ -109,7 +109,7 @@ class Status:
         for order in orders:
             with suppress(ValueError):  # an order without a rate
                 requests, seconds, text = read_rates(order.rate)[0]
-                key = f"window:{counter_of(order)}:{seconds:g}"
+                key = f"window:{order.counter}:{seconds:g}"
                 known.append(Allowance(LIMIT_NAME, text, order.origin, key, "", requests))
         self._counters = [
             (each, value)
@@ -117,7 +117,7 @@ class Status:
             for value in (each.name != LIMIT_NAME and _values(each, keys)) or [""]
         ]
         of_sites = (key for key in keys if key.startswith(("pause:", "pace:", "quota:")))
-        self.commands = [Command(Verb.READ, key) for key in of_sites]
+        self.commands = [Command.read(key) for key in of_sites]
         self.commands += [
             hold(f"{each.prefix}{value}{each.suffix}", "status", 0, 0)
             for each, value in self._counters
@@ -147,6 +147,13 @@ class Status:
         # A request that waits for robots.txt does not know when the pause before it ends.
         ends = {
             each["scope"]: each["seconds"] for each in sorted(pauses, key=itemgetter("seconds"))
+        }
+        ends |= {
+            origin: order.seconds
+            for order in self._orders
+            if order.action == "pause"
+            for origin in origins_under(order)
+            if order.seconds > ends.get(origin, 0)
         }
         waiting = [
             {"origin": origin, "spider": snapshot.spider, "requests": requests, "cause": cause}
