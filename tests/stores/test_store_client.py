@@ -158,13 +158,11 @@ async def test_after_a_dead_subscription_the_missed_pause_can_be_read(redis_serv
 def misread(age):
     """What release 0.1.0 stored `age` seconds ago, for a Unix time in Retry-After."""
     rate = [0.5, float("inf"), 1e9]
-    news = {"origin": ORIGIN, "seconds": 1e9 - age, "cause": CAUSE, "rate": rate, "worker": "old"}
     error = {"cause": "answered 503", "status": 503, "retry_after": 1e9, "hopeless": False}
     return [
         Command(Verb.WRITE, f"pause:{ORIGIN}", CAUSE.encode(), 1e9 - age),
         Command(Verb.WRITE, f"rate:{ORIGIN}", json.dumps(rate).encode(), 600),
         Command(Verb.WRITE, f"outage:{ORIGIN}", json.dumps(error | {"kept": 1e9}).encode(), 1e9),
-        Command(Verb.ANNOUNCE, "", json.dumps(news).encode()),
     ]
 
 
@@ -174,12 +172,11 @@ async def test_a_misread_unix_time_is_mended(shared_store, age, most):
     with closing(open_store(shared_store)) as store:
         async with connect(shared_store) as client:
             store.run(misread(age))
-            await eventually(lambda: client.heard)
-            for update in (*await client.find_paces(ORIGIN), *client.heard):
-                assert most / 5 <= update.seconds <= most
+            (update,) = await client.find_paces(ORIGIN)
+            assert most / 5 <= update.seconds <= most and update.rate is None
             assert (await client.look_up(ORIGIN)).error is None
         (left,) = store.run([Command(Verb.READ, f"pause:{ORIGIN}")])
-    assert left is None or left[1] < 6, "earlier releases would still wait"
+    assert left is None or left[1] < 6, "status would still show it"
 
 
 @pytest.mark.parametrize("seconds", [3600, 1e9])

@@ -25,7 +25,7 @@ _UNITS = {
         31 * 86400: "month",
     }.items()
     for stem in names.split()
-    for name in {stem, stem + "s" * (len(stem) > 1)}
+    for name in ([stem, f"{stem}s"] if len(stem) > 1 else [stem])  # "ms" is not minutes
 }
 _RATE = re.compile(
     r"(\d{1,12}|[1-9]\d{0,2}(?:[,_]\d{3}){1,3})\s*(?:requests?\s*)?(?:/|per)\s*"

@@ -13,15 +13,15 @@ from ..._stores.client import StoreClient
 from ..limit import Limit, Permit
 from .entries import Hours, Rate
 
-_ASK_AGAIN_AFTER = 0.05  # while requests of other workers hold what is left
+_ASK_AGAIN_AFTER = 0.05  # seconds, while other workers' open requests fill the limit
 _LATEST_ARRIVAL = 1.0  # seconds after leaving by which a request is taken to have reached its site
 _CLAIM_LASTS = 0.5
 _TICK, _LEAST_STALL = 0.25, 0.05  # a tick that comes late shows that the event loop has stalled
-# Round trips include handshakes and a busy event loop, which a later request may be spared.
+# Early round trips include handshakes and a busy event loop, so they overstate the latency.
 _ANSWERS_TO_KNOW_LATENCY, _AVOIDABLE_LATENCY = 20, 0.1
-# A worker renews its open requests' places, so that those of a killed one come back.
+# An open request counts for a lease that its worker renews, so a killed worker's leases expire.
 _LEASE, _RENEW_EVERY = 10.0, 3.0
-_LEASE_IN_MIDDLEWARES = 1.0  # a middleware may need the same place for a request of its own
+_LEASE_IN_MIDDLEWARES = 1.0  # a middleware's own request may be waiting for the same limit
 
 
 class Context(NamedTuple):

@@ -64,7 +64,7 @@ class OwnLimits:
         self._by_host: dict[str, list[Entry]] = {}
         for entry in entries:
             self._by_host.setdefault(without_www(entry.selector.host), []).append(entry)
-        # One look at all the paths spares most requests a look at each entry's.
+        # A request that matches none of the paths need not be compared with each entry.
         paths = [(path.encode(), False, 0) for entry in entries for path in entry.paths]
         self._paths = Patterns(paths)
         self._at_origin = lru_cache(maxsize=4096)(self._find_at_origin)
@@ -144,7 +144,7 @@ class OwnLimits:
         kind, name = entry.per
         value: object
         if kind in ("", "origin"):
-            return kind and scope_of(origin, "origin", ())
+            return scope_of(origin, "origin", ()) if kind else ""
         if kind == "header":
             value = request.headers.get(name) or self._default_headers.get(name)
         elif kind == "query":
