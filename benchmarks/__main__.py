@@ -16,6 +16,7 @@ GROUPS = {
     "browser": rendering.browser,
     "limit": fleet.limit,
     "limits": limits.limits,
+    "real": limits.real,
     "contracts": contracts.contracts,
     "distant": fleet.distant,
 }

@@ -8,15 +8,19 @@ import shutil
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from importlib.util import find_spec
 from statistics import median
 from threading import Lock
+from typing import Any
 
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
 from .child import OURS, STOCK, launch, measure, run_together
 from .crawls import Row, ratio, sized
-from .real_limiters import Limited, flask_limiter, nginx
+from .real_limiters import Limited, django_rest_framework, flask_limiter, haproxy, nginx, traefik
 
 
 def _result(site: Limited, used: float) -> str:
@@ -103,12 +107,63 @@ def bad_urls(rounds: int, pages: int) -> Row:
     return f"{pages} pages, 5% always 429: healthy ones, to stock", ratio(ours, stock), "<= 3x"
 
 
+def beside_stock(
+    work: str, limiter: Callable[[], AbstractContextManager[Limited]], pages: int, **settings: Any
+) -> Row:
+    """Crawl a fresh limiter with stock Scrapy, and another with the add-on and `settings`."""
+    results = []
+    for name, chosen in (("stock", STOCK), ("add-on", OURS | settings)):
+        with limiter() as site, tempfile.TemporaryDirectory() as folder:
+            launch(chosen | {"LOG_LEVEL": "CRITICAL"}, folder, urls=site.urls(pages)).communicate()
+        seconds = max(site.hits)[0] - min(site.hits)[0]
+        results.append(f"{name}: {len(site.served)} pages, {site.refused} refused, {seconds:.1f} s")
+    return f"{pages} pages behind {work}", "; ".join(results), "every page"
+
+
+def _find(program: str) -> str | None:
+    return shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+def _skipped(name: str) -> Row:
+    return name, "skipped, because it is not installed", ""
+
+
+def real(options: Namespace) -> Iterator[Row]:
+    pages = sized(options, 100, 10)
+    if program := _find("traefik"):
+        yield beside_stock("Traefik, 10/s, burst 20", partial(traefik, program, 10, 20), pages)
+    else:
+        yield _skipped("Traefik")
+    if program := _find("nginx"):
+        yield beside_stock("nginx, 10/s, burst 20", partial(nginx, program, 10, 20, 503), pages)
+    else:
+        yield _skipped("nginx")
+    if program := _find("haproxy"):
+        answering = partial(partial, haproxy, program, 20, 10)
+        recipe = {"recipe.ForbiddenIsRefusal": 570}
+        work = "HAProxy, 20 in 10 s, answering"
+        yield beside_stock(f"{work} 429", answering(429), pages)
+        yield *beside_stock(f"{work} 403", answering(403), pages)[:2], "none; it warns"
+        yield beside_stock(
+            f"{work} 403, with the recipe", answering(403), pages, DOWNLOADER_MIDDLEWARES=recipe
+        )
+    else:
+        yield _skipped("HAProxy")
+    if find_spec("rest_framework"):
+        throttle = partial(django_rest_framework, "60/minute")
+        yield beside_stock("Django REST Framework, 60 a minute", throttle, pages)
+    else:
+        yield _skipped("Django REST Framework")
+
+
 def limits(options: Namespace) -> Iterator[Row]:
     for workers in (1, 4):
         yield announced(workers, *sized(options, (200, 30, 3), (10, 1, 1)))
     yield named_quotas({"core": 100, "search": 30}, *sized(options, (18, 2), (1, 1)))
-    if program := shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin"):
+    if program := _find("nginx"):
         for status in (429, 503):
             yield limit_req(program, status, sized(options, 1200, 10))
+    else:
+        yield _skipped("nginx")
     yield unannounced(*sized(options, (120, 60, 9), (10, 1, 2)))
     yield bad_urls(options.rounds, sized(options, 1000, 40))
