@@ -17,7 +17,7 @@ from .routes import Routes, route_of
 QUOTA_USED = "says that its quota is used"
 _IN_FLIGHT = "has a request in flight for all that is left of its quota"
 _ASK_STORE_AFTER = 0.05
-_PLENTY = 32
+_PLENTY = 32  # requests that remain
 # Seconds after which a request no longer counts, in case it hangs or its worker was killed.
 _RESERVED_FOR, _IN_FLIGHT_FOR = 1.0, 20.0
 _TRUST_MEMORY = {Trust.CONFIRMED: 35 * 86400.0, Trust.DOUBTED: 86400.0}
@@ -25,20 +25,20 @@ _TRUSTS = {trust.value: trust for trust in _TRUST_MEMORY}
 
 
 class AnnouncedQuota(Limit):
-    """Requests in flight count against what remains."""
+    """One announced quota. Requests in flight count against what remains of it."""
 
     def __init__(
         self, max_pause: float, clock: Clock, store: StoreClient, name: str, routes: Routes | None
     ) -> None:
-        #: `routes` is given for a named quota, which reaches only some.
+        #: A named quota applies only to some routes, so it is given `routes`.
         self.name, self.routes = name, routes
         self._max_pause, self._now, self._store = max_pause, clock.now, store
         self.balance = Balance()
-        #: Its `Wait.key`.
+        #: The `Wait.key` of its waits. It is empty if the quota applies to the whole scope.
         self.key = ""
         #: Refusals of requests that left one after the other, with none served between them.
         self.refusals = 0
-        self._holders: dict[Permit, float] = {}  # with the moment at which each lapses
+        self._holders: dict[Permit, float] = {}  # and when each stops counting
         self._claimed: dict[Permit, float] = {}
         self._check: Permit | None = None
         self._refused_at = self._ask_store_at = -inf
@@ -55,24 +55,24 @@ class AnnouncedQuota(Limit):
         if len(self._holders) < balance.allowance():
             return None
         # At the last check, a request gives way only to those that have left.
-        lapses = [
+        expiries = [
             at
             for other, at in self._holders.items()
             if other is not permit and at > now and not (permit.leaving and other.sent_at == inf)
         ]
-        if len(lapses) < balance.allowance():
+        if len(expiries) < balance.allowance():
             return None
-        return Wait(Reason.BUSY, _IN_FLIGHT, min(lapses), self._changes.next())
+        return Wait(Reason.BUSY, _IN_FLIGHT, min(expiries), self._changes.next())
 
     def needs_check(self, permit: Permit) -> bool:
-        """Whether the wait for a used quota would cost too much, for a mere inference."""
-        ordered = self.balance.trust is Trust.CONFIRMED
+        """Whether the request is sent although nothing remains, to see if the site refuses it."""
+        confirmed = self.balance.trust is Trust.CONFIRMED
         if self.routes:
             route = route_of(permit.request.site_url)
             if self.routes.is_guess(route):
                 return True
-            ordered = ordered and self.routes.is_sure(route)
-        return not ordered and self.balance.is_costly(self._max_pause)
+            confirmed = confirmed and self.routes.is_sure(route)
+        return not confirmed and self.balance.is_costly(self._max_pause)
 
     def reserve(self, permit: Permit, now: float) -> None:
         self._holders[permit] = now + _RESERVED_FOR
@@ -117,7 +117,8 @@ class AnnouncedQuota(Limit):
         return self.balance.allowance() - len(self._holders) > _PLENTY
 
     def is_checked_by(self, permit: Permit) -> bool:
-        """A middleware's own fetch is known only at its end, and may predate a refusal."""
+        """Whether the request was sent as the check, and after the quota's last refusal."""
+        # We hear of a middleware's own fetch only at its end, so it may have left before that.
         return self._check is permit and permit.sent_at > self._refused_at
 
     def stated(self, permit: Permit, now: float, quota: Quota, refused: bool, served: bool) -> None:
@@ -131,12 +132,12 @@ class AnnouncedQuota(Limit):
             self.refusals = 0
         commands = []
         if balance.trust in _TRUST_MEMORY and (balance.trust, balance.units) != (trust, units):
-            # A confirmed quota gets no check that could show its unit, so the unit goes with it.
+            # A later run sends no check for a confirmed quota, so it needs the stored unit.
             value = b"%s %d" % (balance.trust.value, balance.units)
             seconds = max(_TRUST_MEMORY[balance.trust], balance.length)
             commands.append(Command(Verb.WRITE, f"trust:{self.name}", value, seconds))
         if (seconds := balance.resets_at - now) > 0 or check:
-            # A late 0 from the last window must not take on the expiry of the present one.
+            # A 0 keeps its own expiry, because it may have come late from the last window.
             replaces = check or units != balance.units or not balance.remaining
             verb, count = Verb.WRITE if replaces else Verb.LOWER, b"%d" % (balance.remaining or 0)
             commands.append(Command(verb, f"quota:{self.name}", count, max(seconds, 0)))

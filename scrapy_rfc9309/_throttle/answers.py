@@ -13,11 +13,12 @@ REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # Cloudflare answers 520 to 527 and 530 for a site that fails behind it.
 SERVER_ERRORS = frozenset({500, 502, 503, 504, *range(520, 528), 530})
 _MAY_ASK_TO_WAIT = frozenset({408, *range(500, 600)})
-#: With any other status, only headers for a quota or a challenge can matter.
-TELLING_STATUSES = REDIRECTS | BLOCK_STATUSES | _MAY_ASK_TO_WAIT
+#: With any other status, only the headers of a quota or a challenge can matter.
+STATUSES_TO_READ = REDIRECTS | BLOCK_STATUSES | _MAY_ASK_TO_WAIT
 
 _ROUNDING = 2.0  # by which a Retry-After and a reset may differ and still mean the same moment
-_CHEAP_TO_HONOUR = 10.0  # seconds of an error's Retry-After, if it may be only an echo
+# An error's Retry-After that only repeats a quota's reset is obeyed up to so many seconds.
+_LONGEST_REPEATED_RESET = 10.0
 
 
 class Answer(NamedTuple):
@@ -26,12 +27,13 @@ class Answer(NamedTuple):
     #: The seconds that a refusal, a server error or a redirect asks for; 0 if it names none.
     wait: float = 0.0
     quotas: Sequence[Quota] = ()
-    #: What the site did, to follow "the origin".
+    #: What the site did, as the words that follow "the origin" in a message.
     cause: str = ""
     #: The part of `wait` that Retry-After asked for.
     asked: float = 0.0
-    #: A server error, or a block, that is no refusal.
+    #: A server error that is no refusal.
     failure: bool = False
+    #: The site has turned the crawler away, and it is no refusal.
     block: bool = False
     #: The block is a firewall's test for a browser.
     challenge: bool = False
@@ -63,9 +65,12 @@ def read_answer(
     quotas, cached = read_quotas(headers, now, refused=status == 429), is_cached(headers)
     asked = retry_after([headers.get("retry-after", "")], headers.get("date"), now) or 0
     # Some limiters put the end of their window on every response, as a Retry-After.
-    routine = bool(quotas) and (cached or all(each.remaining for each in quotas))
-    # GitHub's secondary limits leave the quota alone, so on an error only an echo of it is routine.
-    echo = routine and any(abs(each.reset - asked) <= _ROUNDING for each in quotas)
+    on_every_response = bool(quotas) and (cached or all(each.remaining for each in quotas))
+    # GitHub's secondary limits send a real Retry-After while the quota remains. So on an error,
+    # a Retry-After is ignored only if it repeats the quota's reset.
+    repeats_reset = on_every_response and any(
+        abs(each.reset - asked) <= _ROUNDING for each in quotas
+    )
     if cached or not quota_headers:
         quotas = []
     used = [each.reset for each in quotas if not each.remaining]
@@ -73,13 +78,13 @@ def read_answer(
     if challenge and not asked:
         refusal = False
     elif status == 403:
-        refusal = bool(used) or bool(asked and not echo)
+        refusal = bool(used) or bool(asked and not repeats_reset)
     elif status in _MAY_ASK_TO_WAIT:
-        meant = asked and (not echo or asked <= _CHEAP_TO_HONOUR)
+        meant = asked and (not repeats_reset or asked <= _LONGEST_REPEATED_RESET)
         refusal = bool(meant or (status == 503 and reset))
     else:
         refusal = status == 429
-    # The draft lets Retry-After win.
+    # The RateLimit draft says that Retry-After takes precedence over a reset.
     if asked and used and (not reset or abs(asked - reset) > _ROUNDING):
         quotas = [each if each.remaining else _reset_at(each, asked) for each in quotas]
         reset = asked
@@ -92,7 +97,7 @@ def read_answer(
         return Answer(status, True, max(asked, reset), quotas, cause, asked)
     failure = status in SERVER_ERRORS and not challenge
     block = challenge or (status in BLOCK_STATUSES and not failure)
-    wait = asked if status in REDIRECTS and not routine else 0
+    wait = asked if status in REDIRECTS and not on_every_response else 0
     return Answer(
         status,
         False,

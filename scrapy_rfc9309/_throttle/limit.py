@@ -1,4 +1,4 @@
-"""What every limit does, and the permit by which a request holds its limits."""
+"""The interface of every limit, and the permit that records which limits a request holds."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 
 class Permit:
-    """One request's dealings with the throttle, from its first question to its response."""
+    """One request's state in the throttle, from its first look until its response."""
 
-    #: The limits that it has reserved: all of its own, or none.
+    #: The limits that the request has reserved, which is all that apply to it or none.
     limits: tuple[Limit, ...] = ()
-    #: Its place in the queue for the limit that holds it back.
+    #: The request's place in the queue for the limit that holds it back.
     ticket: Ticket | None = None
     #: This is the last check, so the request leaves at once if it passes.
     leaving = False
@@ -44,21 +44,22 @@ class Limit:
     """One reason for which a request may have to wait. `select.py` says which apply to it.
 
     The throttle calls `wait`, `reserve` and `claim` before the middlewares, and again at the last
-    check. A middleware may hold a request back for another, so a reservation must lapse.
+    check. A reservation must expire, because a middleware may hold its request until another
+    request has been answered.
     """
 
-    #: Whether requests compete for it. If so they queue, and only the first watches the clock.
-    scarce = True
+    #: If so, requests queue for the limit, and only the first of them sets a timer.
+    serves_one_at_a_time = True
 
     def wait(self, permit: Permit, now: float) -> Wait | None:
         """Return what holds the request back, as far as this worker knows. Change nothing."""
         raise NotImplementedError
 
     def reserve(self, permit: Permit, now: float) -> None:
-        """Keep room for the request, which may have some already."""
+        """Reserve the limit for the request. It may be called again for the same request."""
 
     async def claim(self, permit: Permit) -> bool:
-        """Ask the store for the same room. After False, `wait` says for how long there is none."""
+        """Reserve the limit in the store too. If that fails, `wait` then says for how long."""
         return True
 
     def sent(self, permit: Permit, now: float) -> None:
@@ -68,7 +69,7 @@ class Limit:
         """The request has ended, or was not sent after all."""
 
     def has_plenty(self) -> bool:
-        """Whether more requests could go at once, so that they need not come one at a time."""
+        """Whether the limit would let many more requests go at once."""
         return False
 
     def rate(self, permit: Permit) -> float:

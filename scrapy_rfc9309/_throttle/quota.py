@@ -1,11 +1,12 @@
-"""How much of one announced quota is left, and how far to believe that.
+"""How much of one announced quota is left, and how far to believe the site about it.
 
 A response states what remained when the server counted its request. Responses overtake each other,
-so of two that were in flight together the lower figure holds. A reset promises no refill: after it
-one request goes, and its response says how many may follow.
+so of two that were in flight together, the lower figure holds. A quota need not be full after its
+reset, so one request goes first, and its response says how many may follow.
 
-"Nothing remains" on a page that was served is an inference. It is waited out if that is cheap.
-Otherwise one request checks it: a refusal confirms the quota for good, and a page puts it in doubt.
+If a page was served with "0 remaining", the site may or may not refuse the next. A short wait is
+simply spent. Before a long one, one request is sent as a check. A refusal confirms the quota. If
+that request is served, "0 remaining" is ignored.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ _UNITS_PER_SECOND = (1e3, 1e6, 1e9)
 
 
 class Trust(Enum):
+    """Whether the site refuses requests once it says that nothing remains."""
+
     UNCHECKED = b""
     CONFIRMED = b"confirmed"
     DOUBTED = b"doubted"
@@ -39,27 +42,28 @@ class Balance:
         #: The whole wait for `resets_at`, counted from when nothing remained.
         self.length = 0.0
         self._stated: Quota | None = None
-        self._sent_at = self._read_at = -inf  # of the response that stated it
-        self._earliest = -inf  # of the times that this window's responses gave for the same reset
-        self._fixed = False  # they name one moment, and do not just repeat a number of seconds
-        self._margin = 0.0  # for a server that rounds its resets down
-        self._waited = 0.0  # for earlier resets, after which nothing remained either
+        self._sent_at = self._read_at = -inf  # of the request whose response is `_stated`
+        self._earliest_reset = -inf  # among the responses of this window
+        # The responses name one moment, and do not just repeat the length of the window.
+        self._reset_is_fixed = False
+        self._margin = 0.0  # seconds added to each reset, for a server that rounds them down
+        self._waited = 0.0  # seconds spent on earlier resets, after which nothing remained either
 
     def is_used(self, now: float) -> bool:
         return self.remaining == 0 and self.resets_at > now and self.trust is not Trust.DOUBTED
 
     def is_costly(self, max_pause: float) -> bool:
-        """Whether the wait for a used quota is too long to take on an inference."""
+        """Whether the wait for a used quota is too long to spend without a check."""
         return self.length > max_pause or self._waited + self.length > _LONGEST_UNCHECKED
 
     def allowance(self) -> float:
-        """Return how many requests may be in flight. With nothing left, one goes to find out."""
+        """Return how many requests may be in flight. One always may, to get a new figure."""
         if self.remaining is None or (not self.remaining and self.trust is Trust.DOUBTED):
             return inf
         return max(self.remaining, 1)
 
     def update(self, now: float, sent_at: float, quota: Quota, refused: bool, check: bool) -> None:
-        """Take in what a response states. `check` is whether it left although nothing remained."""
+        """Take in a response. `check` is whether its request left although nothing remained."""
         known = self._stated if self.resets_at > sent_at else None
         refused = refused and not quota.remaining
         if known and known.remaining < quota.remaining and sent_at < self._read_at:
@@ -69,7 +73,7 @@ class Balance:
         elif self._stated:
             self._learn_units(now, sent_at, self._stated, quota)
         elif quota.unit_unknown and (refused or self.trust is Trust.CONFIRMED):
-            self.units = 1e3  # the next response shows whether the longer reading was meant
+            self.units = 1e3  # the next response shows whether seconds were meant
         if self.remaining == 0 and refused and 0 <= sent_at - self.resets_at < _ROUNDING:
             self._margin = _ROUNDING
         if refused:
@@ -84,19 +88,21 @@ class Balance:
         written = number(quota.written) if self.units > 1 else None
         reset = quota.reset if written is None else min(written / self.units, _LONGEST_WINDOW)
         at = now + reset + (self._margin if reset and not refused else 0)
-        if refused or not known or abs(at - self._earliest) >= _ROUNDING:
-            self._earliest, self._fixed = at, False
+        if refused or not known or abs(at - self._earliest_reset) >= _ROUNDING:
+            self._earliest_reset, self._reset_is_fixed = at, False
         else:
             # Each response rounds the same moment up, so the earliest is the nearest to it.
-            self._earliest = min(at, self._earliest)
+            self._earliest_reset = min(at, self._earliest_reset)
             same_moment = quota.written == known.written and len(quota.written) >= 10
-            self._fixed |= same_moment or quota.reset < known.reset
-        self.resets_at = self._earliest if self._fixed and self._earliest > now else at
+            self._reset_is_fixed |= same_moment or quota.reset < known.reset
+        self.resets_at = (
+            self._earliest_reset if self._reset_is_fixed and self._earliest_reset > now else at
+        )
         self.remaining, self.length = quota.remaining, self.resets_at - now
         self._stated, self._sent_at, self._read_at = quota, sent_at, now
 
     def not_stated(self, sent_at: float, check: bool) -> None:
-        """A request that was served after the reset would have brought news of the quota."""
+        """Drop the quota if a page that was served after its reset does not mention it."""
         if check or sent_at >= self.resets_at:
             self.remaining = self._stated = None
 
@@ -115,13 +121,13 @@ class Balance:
             self.units = units
 
     def _learn_units(self, now: float, sent_at: float, earlier: Quota, quota: Quota) -> None:
-        """A reset in milliseconds falls a thousand times faster than the clock."""
+        """Tell the unit by how fast the reset falls: milliseconds fall by 1,000 each second."""
         before, after = number(earlier.written), number(quota.written)
         if before is None or after is None or quota.remaining > earlier.remaining:
             return
-        if before >= UNIX_SECONDS and 0 < earlier.reset < _LONGEST_WINDOW:  # it names a moment
+        if before >= UNIX_SECONDS and 0 < earlier.reset < _LONGEST_WINDOW:  # a Unix time
             return
-        # The server wrote the two figures between these many seconds apart.
+        # The server wrote the two figures at least `least` and at most `most` seconds apart.
         least, most, fall = max(sent_at - self._read_at, 0), now - self._sent_at, before - after
         if fall > most + 2 * _ROUNDING:
             for units in _UNITS_PER_SECOND:

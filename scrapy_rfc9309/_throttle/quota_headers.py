@@ -22,7 +22,7 @@ _LONGEST_HEADER = 4096
 _MOST_REQUESTS = 10**9
 _CACHE_STATUSES = ("x-cache", "x-cache-status", "cf-cache-status", "x-proxy-cache", "cache-status")
 _IS_HIT = re.compile(r"(?<![a-z])(hit|stale|updating)\b", re.IGNORECASE).search
-_IS_DELTA = re.compile(r"[1-9][0-9]{3,6}").fullmatch  # a second or more, in either unit
+_IS_LARGE_DURATION = re.compile(r"[1-9][0-9]{3,6}").fullmatch  # 1,000 or more, and no Unix time
 _WINDOW = re.compile(r";\s*w(?:indow)?\s*=\s*(\d+)").search
 
 
@@ -56,7 +56,7 @@ def read_quotas(headers: Mapping[str, str], now: float, refused: bool = False) -
     date, quotas = headers.get("date"), []
     for name, limit, remaining, written, named in (
         *_structured(headers),
-        *_trios(headers, refused),
+        *_separate_headers(headers, refused),
     ):
         count, most = _count(remaining), _count(limit)
         reset = seconds_until(written, date, now) if written else 0
@@ -75,8 +75,8 @@ def is_cached(headers: Mapping[str, str]) -> bool:
 
 
 def _may_be_milliseconds(reset: str, headers: Mapping[str, str]) -> bool:
-    """The draft's headers count seconds, and so does a figure like 3600 or 86400."""
-    if "ratelimit" in headers or "ratelimit-reset" in headers or not _IS_DELTA(reset):
+    """The draft's headers always count seconds, and so do whole minutes like 3600 or 86400."""
+    if "ratelimit" in headers or "ratelimit-reset" in headers or not _IS_LARGE_DURATION(reset):
         return False
     return int(reset) % 1000 == 0 or int(reset) % 60 != 0
 
@@ -107,7 +107,7 @@ def _structured(headers: Mapping[str, str]) -> Iterator[_Fields]:
         yield _Fields("", limit, remaining, reset)
 
 
-def _trios(headers: Mapping[str, str], refused: bool) -> Iterator[_Fields]:
+def _separate_headers(headers: Mapping[str, str], refused: bool) -> Iterator[_Fields]:
     for prefix in _PREFIXES:
         name = headers.get(f"{prefix}resource") or headers.get(f"{prefix}bucket") or ""
         if f"{prefix}remaining" not in headers and not (name and refused):
@@ -121,7 +121,7 @@ def _trios(headers: Mapping[str, str], refused: bool) -> Iterator[_Fields]:
         for index, count in enumerate(counts or ["0"] * refused):
             limit = limits[index] if index < len(limits) else ""
             reset = resets[min(index, len(resets) - 1)] if resets else ""
-            if not reset and (window := _WINDOW(count) or _WINDOW(limit)):  # as Docker Hub has it
+            if not reset and (window := _WINDOW(count) or _WINDOW(limit)):  # Docker Hub sends this
                 reset = window[1]
             limit, count = limit.partition(";")[0].strip(), count.partition(";")[0].strip()
             yield _Fields(f"{name or prefix}{index}", limit, count, reset, bool(name))

@@ -1,7 +1,7 @@
-"""The quotas that a scope has announced, and which requests each of them reaches.
+"""The quotas that a scope has announced, and which requests each of them applies to.
 
-A quota belongs to the credential that it was announced to. A named one reaches the routes that
-announce it. One without a name reaches all, but for routes that announce only others.
+A quota belongs to the credential that it was announced to. A named quota applies to the routes
+that announce it. An unnamed one applies to all routes, except those that announce only others.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from .quota_headers import Quota
 from .routes import Routes, route_of
 
 _MOST_CREDENTIALS, _MOST_POLICIES = 256, 64
-_DESCRIBED, _ROUTES_DESCRIBED = 64, 16
-_COUNTDOWN_TO_MERGE = 3
+_MOST_QUOTAS_SHARED, _MOST_ROUTES_SHARED = 64, 16
+_TOKENS_TO_MERGE = 3
 
 
 class _Account:
@@ -43,15 +43,16 @@ class Quotas:
         make: Callable[[str, Routes | None], AnnouncedQuota],
     ) -> None:
         self._scope, self._credential_of, self._make = scope, credential_of, make
-        self._usual = ("", usual_credential)  # those that all of a crawl's requests may have
+        self._usual = ("", usual_credential)  # credentials that every request may have
         self._accounts: dict[str, _Account] = {}
-        #: Something is known that other workers should hear.
+        #: `describe` has changed in a way that other workers need to know.
         self.has_news = False
         #: A middleware sends the requests by itself, so their keys are seen too late to count.
         self.ignores_credentials = False
-        # New credentials in a row whose quota counted down from the last one's. Such tokens are
-        # made for each request, and share one quota. It is -inf once a credential has come twice.
-        self._countdown = 0.0
+        # Some projects make a new token for each request, and all of them share one quota. This
+        # counts new credentials in a row, each with less remaining than the one before. It is -inf
+        # once a credential has been used twice.
+        self._tokens_in_a_row = 0.0
         self._last_remaining = -1
 
     def of(self, permit: Permit) -> list[AnnouncedQuota]:
@@ -74,7 +75,7 @@ class Quotas:
     ) -> Iterator[tuple[AnnouncedQuota, Quota]]:
         """Take in a response. Yield each quota that it states, with the limit that it has set."""
         if answer.quotas:
-            self._follow_credentials(permit, answer.quotas[0].remaining)
+            self._detect_one_time_tokens(permit, answer.quotas[0].remaining)
         credential, route = self._credential(permit), route_of(permit.request.site_url)
         served = not (answer.refusal or answer.failure or answer.block or answer.cached)
         if not answer.quotas and not (served and credential in self._accounts):
@@ -82,7 +83,7 @@ class Quotas:
         account = self._account(credential)
         policies = frozenset(each.policy for each in answer.quotas)
         held = {policy: each for policy, each in account.quotas.items() if each in permit.limits}
-        # The headers may be absent next time, so one response without them changes no route.
+        # Sites omit the headers now and then, so only a check can take a quota from a route.
         checked = any(each.is_checked_by(permit) for each in held.values())
         for stated in answer.quotas[:_MOST_POLICIES]:
             quota = self._quota(credential, stated.policy, stated.named)
@@ -101,7 +102,8 @@ class Quotas:
         if known != policies and (policies or known is None or checked):
             account.routes.learn(route, policies)
         if policies and policies.isdisjoint(account.first_policies or policies):
-            for policy, quota in account.quotas.items():  # each reaches only some routes after all
+            # Routes announce different quotas, so none of them applies to the whole scope.
+            for policy, quota in account.quotas.items():
                 quota.key = f"quota {credential}{policy}"
         account.first_policies = account.first_policies or policies
 
@@ -110,17 +112,17 @@ class Quotas:
         return not quota.key and not self._credential(permit)
 
     def describe(self) -> str:
-        """Return what another worker needs to tell which requests the quotas reach."""
+        """Return what another worker needs to tell which requests the quotas apply to."""
         described = [
             [credential, policy, bool(quota.routes), _some_routes(account.routes, policy)]
             for credential, account in self._accounts.items()
             for policy, quota in account.quotas.items()
         ]
         self.has_news = False
-        return json.dumps(described[-_DESCRIBED:])
+        return json.dumps(described[-_MOST_QUOTAS_SHARED:])
 
     def adopt(self, description: str) -> None:
-        """One request then goes first, and the store or its response says what remains."""
+        """Take in another worker's `describe`. The store or a response then says what remains."""
         with suppress(ValueError, TypeError, RecursionError):
             # Release 0.2.0 stored the one policy that was the tightest.
             old = [["", description, False, []]]
@@ -133,17 +135,17 @@ class Quotas:
         self.has_news = False
 
     def _credential(self, permit: Permit) -> str:
-        merged = self.ignores_credentials or self._countdown >= _COUNTDOWN_TO_MERGE
+        merged = self.ignores_credentials or self._tokens_in_a_row >= _TOKENS_TO_MERGE
         return "" if merged else self._credential_of(permit)
 
-    def _follow_credentials(self, permit: Permit, remaining: int) -> None:
-        if self._countdown == -inf or not (credential := self._credential_of(permit)):
+    def _detect_one_time_tokens(self, permit: Permit, remaining: int) -> None:
+        if self._tokens_in_a_row == -inf or not (credential := self._credential_of(permit)):
             return
         if credential in self._accounts:
-            self._countdown = -inf
-        elif self._countdown < _COUNTDOWN_TO_MERGE:
-            fell = remaining < self._last_remaining or (self._countdown and not remaining)
-            self._countdown = self._countdown + 1 if fell else 0
+            self._tokens_in_a_row = -inf
+        elif self._tokens_in_a_row < _TOKENS_TO_MERGE:
+            fell = remaining < self._last_remaining or (self._tokens_in_a_row and not remaining)
+            self._tokens_in_a_row = self._tokens_in_a_row + 1 if fell else 0
         self._last_remaining = remaining
 
     def _account(self, credential: str) -> _Account:
@@ -168,4 +170,4 @@ class Quotas:
 
 def _some_routes(routes: Routes, policy: str) -> list[tuple[int, ...]]:
     having = (route for route, policies in reversed(routes.seen.items()) if policy in policies)
-    return list(islice(having, _ROUTES_DESCRIBED))
+    return list(islice(having, _MOST_ROUTES_SHARED))

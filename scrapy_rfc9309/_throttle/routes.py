@@ -1,8 +1,8 @@
 """Which routes of a site announce which quotas.
 
-A route that has been seen has the quotas that it announced. Any other is expected to have those
-that its neighbours agree on, which is an inference until a refusal confirms it. While only one
-route has been seen, the next one counts against its quotas but never waits for their reset.
+A route that has been seen has the quotas that it announced. A new route is expected to have those
+that all routes under its longest known prefix have announced. The first segment alone would not
+do: /api/v1/search and /api/v1/repos often have different quotas.
 """
 
 from __future__ import annotations
@@ -26,9 +26,12 @@ def route_of(url: str) -> Route:
 
 @dataclass(slots=True)
 class _Prefix:
-    policies: frozenset[str]  # that every route below has announced
+    #: The policies that every route under the prefix has announced.
+    policies: frozenset[str]
     first_child: Route
-    several: bool = False  # one child says nothing of the next
+    #: A prefix with one child says nothing about the next child.
+    has_several_children: bool = False
+    #: A new route under the prefix was refused for one of these policies.
     confirmed: bool = False
 
 
@@ -48,26 +51,29 @@ class Routes:
             child = route[depth : depth + 1]
             prefix = self._prefixes.setdefault(route[:depth], _Prefix(policies, child))
             prefix.policies &= policies
-            prefix.several |= child != prefix.first_child
+            prefix.has_several_children |= child != prefix.first_child
 
     def policies_of(self, route: Route) -> frozenset[str]:
         if route in self.seen:
             return self.seen[route]
-        prefix = self._neighbours(route) or self._prefixes.get(())
+        prefix = self._longest_prefix(route) or self._prefixes.get(())
         return prefix.policies if prefix else frozenset()
 
     def is_guess(self, route: Route) -> bool:
-        """Whether all that is known of the route comes from one other."""
-        return route not in self.seen and not self._neighbours(route)
+        """Whether the route is new, and the site has shown only one other."""
+        return route not in self.seen and not self._longest_prefix(route)
 
     def is_sure(self, route: Route) -> bool:
-        return route in self.seen or bool((prefix := self._neighbours(route)) and prefix.confirmed)
+        """Whether the route has announced its quotas, or a refusal has confirmed its prefix."""
+        return route in self.seen or bool(
+            (prefix := self._longest_prefix(route)) and prefix.confirmed
+        )
 
     def refused(self, route: Route, policy: str) -> None:
-        """A route that was only expected to have this quota has been refused for it."""
-        if route not in self.seen and (prefix := self._neighbours(route)):
+        """Confirm the prefix of a new route that was refused for an expected quota."""
+        if route not in self.seen and (prefix := self._longest_prefix(route)):
             prefix.confirmed |= policy in prefix.policies
 
-    def _neighbours(self, route: Route) -> _Prefix | None:
+    def _longest_prefix(self, route: Route) -> _Prefix | None:
         prefixes = (self._prefixes.get(route[:depth]) for depth in range(len(route), -1, -1))
-        return next((each for each in prefixes if each and each.several), None)
+        return next((each for each in prefixes if each and each.has_several_children), None)

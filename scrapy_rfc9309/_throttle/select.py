@@ -90,7 +90,7 @@ class Selector:
         return scope.learned_rate
 
     def _crawl_delay(self, scope: Scope, origin: str, group: str) -> CrawlDelay:
-        # The store still knows the turns that are dropped here.
+        # Dropping these shortens no delay, because the store has their turns too.
         if scope.crawl_delays is None or len(scope.crawl_delays) >= _MOST_CRAWL_DELAYS:
             scope.crawl_delays = {}
         site = scope_of(origin, "origin", ())

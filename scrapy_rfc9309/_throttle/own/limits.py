@@ -45,7 +45,7 @@ class _OwnLimit(Limit):
 
 
 class OpenHours(_OwnLimit):
-    scarce = False
+    serves_one_at_a_time = False
 
     def __init__(self, context: Context, key: str, name: str, hours: Hours) -> None:
         super().__init__(context, key, f"is crawled only {hours.text} ({name})")
@@ -60,7 +60,7 @@ class OpenHours(_OwnLimit):
 
 
 class OperatorPause(_OwnLimit):
-    scarce = False
+    serves_one_at_a_time = False
 
     def __init__(self, context: Context, until: float, reason: str) -> None:
         cause = f"is paused by the project: {reason}" if reason else "is paused by the project"
