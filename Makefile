@@ -17,8 +17,9 @@ demo-browser: $(VENV)/has-test
 fleet: $(VENV)/has-test
 	$(BIN)/python sample_project/fleet.py
 
+# Most tests wait for a pause or a delay, so it takes eight workers to keep two cores busy.
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n 3 $(ARGS)
+	$(BIN)/python -m pytest -n 8 --maxschedchunk 1 $(ARGS)
 
 test-quick: $(VENV)/has-test
 	$(BIN)/python -m pytest -n 2 -m unit $(ARGS)

@@ -33,6 +33,7 @@ FIREFOX_PREFS = {
     "security.OCSP.enabled": 0,
     "services.settings.server": "data:,#remote-settings-dummy/v1",
 }
+BOTH_HANDLERS = {"http": HANDLER, "https": HANDLER}
 RENDERED = {"playwright": True, "playwright_include_page": True}
 
 
@@ -84,13 +85,15 @@ class Driver(Probe):
 def render(requests, drive=None, *, meta=None, launch=None, spider=Driver, **settings):
     firefox = settings.get("PLAYWRIGHT_BROWSER_TYPE") == "firefox"
     options = firefox_options if firefox else launch_options
+    # Each handler starts Playwright's driver, which costs as much as starting the browser.
+    tls = any(getattr(each, "url", each).startswith("https:") for each in requests)
     return crawl(
         requests,
         spider=spider,
         attributes={"drive": drive},
         meta=RENDERED | (meta or {}),
         **{
-            "DOWNLOAD_HANDLERS": {"http": HANDLER, "https": HANDLER},
+            "DOWNLOAD_HANDLERS": BOTH_HANDLERS if tls else {"http": HANDLER},
             "PLAYWRIGHT_LAUNCH_OPTIONS": options(**launch or {}),
             **settings,
         },

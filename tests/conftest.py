@@ -1,11 +1,29 @@
+import gc
 import inspect
 import logging
 import subprocess
+from collections import defaultdict
 from itertools import count
 
 import pytest
 
 from .support import Worker, free_port, need
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Spread each file over a parallel run, so that tests that compute overlap those that wait."""
+    if not hasattr(config, "workerinput"):
+        return
+    files = defaultdict(list)
+    for item in items:
+        files[item.path].append(item)
+    place = {item: n / len(tests) for tests in files.values() for n, item in enumerate(tests)}
+    items.sort(key=place.get)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through every module and test
 
 
 @pytest.hookimpl(tryfirst=True)

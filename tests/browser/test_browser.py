@@ -16,8 +16,18 @@ from scrapy_rfc9309.testing import Reply
 
 from ..browsing import HANDLER, RENDERED, Driver, eventually, launch_options, render, script
 from ..proxy import LOGIN, Proxy
-from ..support import PRIVATE, assert_quiet, free_port, given, pages, redirect, refusal, served
-from ..throttle.test_throttle import assert_spaced, delay
+from ..support import (
+    PRIVATE,
+    assert_quiet,
+    assert_spaced,
+    delay,
+    free_port,
+    given,
+    pages,
+    redirect,
+    refusal,
+    served,
+)
 
 pytest_plugins = ["tests.browser_fixtures"]
 
@@ -85,13 +95,17 @@ def test_a_slow_page_still_times_out(site):
     assert outcome.error_types() == [NavigationTimeout]
 
 
-def test_navigations_owe_crawl_delay_and_subresources_do_not(site):
+def test_navigations_owe_crawl_delay(site):
     shop = site(delay(1), {"/hop": redirect("/page/9"), "*": "<img src=/1><img src=/2>"})
     shop.routes |= {"/1": "", "/2": ""}
     assert len(render([*pages(shop, 2), shop.url("/hop")]).fetched) == 3
-    assert shop.gaps[0] < 0.9
     shop.hits[:] = [hit for hit in shop.pages if hit.path not in ("/1", "/2")]
     assert_spaced(shop, 1)
+
+
+def test_subresources_do_not_owe_crawl_delay(site):
+    shop = site(delay(60), {"/": "<img src=/1><img src=/2>"})
+    assert render([shop.url()]).fetched and shop.paths == {"/", "/1", "/2"}
 
 
 def test_retry_after_on_a_redirect_in_the_browser(site):

@@ -8,7 +8,7 @@ import pytest
 
 from scrapy_rfc9309.testing import Reply
 
-from ..browsing import Driver, in_context, render
+from ..browsing import BOTH_HANDLERS, Driver, eventually, in_context, render
 from ..proxy import LOGIN, Proxy, SocksProxy
 from ..support import PRIVATE, free_port
 
@@ -29,14 +29,13 @@ def test_robots_txt_goes_through_the_socks_proxy(site, where, mode):
     shop = site("", {"/": page})
 
     async def linger(page):  # a trial run holds up no page for robots.txt
-        for _ in range(100):
-            await asyncio.sleep(0 if rules.hits else 0.1)
+        await eventually(lambda: rules.hits)
 
     with SocksProxy() as proxy:
         option, url = {"proxy": {"server": proxy.url}}, hidden(shop.url())
         launch = {"option": option, "flag": {"args": [f"--proxy-server={proxy.url}"]}}.get(where)
         request = url if launch else in_context(url, "own", **option)
-        render([request], linger, launch=launch, RFC9309_MODE=mode)
+        render([request], linger, launch=launch, RFC9309_MODE=mode, DOWNLOAD_HANDLERS=BOTH_HANDLERS)
     assert {hit.path for hit in shop.hits} >= {"/robots.txt", "/"}
     assert [hit.path for hit in rules.hits] == ["/rules"]
     assert images.paths == ({"/public"} if mode == "enforce" else {"/public", "/private"})

@@ -13,8 +13,8 @@ from scrapy_playwright.page import PageMethod
 from scrapy_rfc9309 import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
 
-from ..browsing import RENDERED, Driver, eventually, launch_options, render, script
-from ..support import PRIVATE, USER_AGENT, redirect
+from ..browsing import BOTH_HANDLERS, RENDERED, Driver, eventually, launch_options, render, script
+from ..support import PRIVATE, USER_AGENT, need, redirect
 
 pytest_plugins = ["tests.browser_fixtures"]
 
@@ -129,8 +129,11 @@ def try_every_way(site, tls=False, missing=frozenset(), **settings):
         [shop.url()],
         drive,
         meta={"playwright_context_kwargs": {"ignore_https_errors": True}},
+        DOWNLOAD_HANDLERS=BOTH_HANDLERS,
+        CLOSESPIDER_TIMEOUT=90,  # dozens of frames, popups and workers start slowly under load
         **settings,
     )
+    assert outcome.stats["finish_reason"] == "finished"
     seen = shop.paths | other.paths
     leaked = {name for name in NAMES if f"/private/{name}" in seen}
     assert wanted - seen == set()
@@ -141,6 +144,9 @@ def try_every_way(site, tls=False, missing=frozenset(), **settings):
 @pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
 def test_every_way_is_gated(site, tls):
     launch = {"args": ["--ignore-certificate-errors"]}  # a context's option misses its workers
+    launch["executable_path"] = need(
+        "chromium"
+    )  # with the pages of its address bar, as users run it
     assert try_every_way(site, tls, launch=launch) == (set(), {USER_AGENT})
 
 
