@@ -12,7 +12,6 @@ from ._api import (
 )
 from ._robots.rules.parser import Decision, Rules
 from ._robots.usage import Preference
-from .components import RobotsMiddleware, ThrottleExtension
 from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable, UsageReserved
 
 __all__ = [
@@ -21,10 +20,8 @@ __all__ = [
     "OriginPaused",
     "Preference",
     "RobotsDisallowed",
-    "RobotsMiddleware",
     "RobotsUnreachable",
     "Rules",
-    "ThrottleExtension",
     "UsageReserved",
     "robots_decision",
     "robots_directives",

@@ -175,10 +175,14 @@ class Backlog(NamedTuple):
     rate: float = 0
     #: The project's own limit or an operator holds the requests, and not the site.
     own: bool = False
+    #: When the last of them is likely to go.
+    done_at: float = float("inf")
 
 
 class StillWaiting(NamedTuple):
     backlogs: list[Backlog]
+    #: The crawl has nothing to do but wait.
+    nothing_else: bool = False
 
 
 class LeftQueued(NamedTuple):

@@ -72,6 +72,8 @@ class Config:
     purposes: tuple[str, ...]
     quota_headers: bool
     scope: str
+    #: Somebody is waiting at `scrapy shell`, `fetch` or `parse`.
+    by_hand: bool = False
 
 
 def read_config(settings: BaseSettings) -> Config:

@@ -20,9 +20,9 @@ from scrapy.crawler import CrawlerRunner
 from scrapy.utils.asyncio import call_later
 from twisted.internet.defer import Deferred
 
-from scrapy_rfc9309 import ThrottleExtension
 from scrapy_rfc9309._base.bounds import Bounds
 from scrapy_rfc9309._base.clock import Clock
+from scrapy_rfc9309.components import ThrottleExtension
 from scrapy_rfc9309.testing import Reply
 
 from .forks import start_python

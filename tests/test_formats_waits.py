@@ -38,7 +38,7 @@ from scrapy import Request
 from scrapy_rfc9309 import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
 
-from .in_scrapy.test_signing import HeaderOnce, UrlByMeta, in_url
+from .in_scrapy.test_signing import HeaderOnce, UrlByMeta
 from .support import Probe, crawl
 from .test_formats import FORMATS, SHOP, redis_settings, through
 
@@ -107,7 +107,6 @@ def load_redis(server, release):
             client.zadd(key, {with_short_delay(b64decode(one)): at for one, at in value.items()})
         else:
             client.sadd(key, *map(b64decode, value))
-    client.delete(f"rfc9309:1:rate:{SHOP}")  # or its pages would take six seconds
     return redis_settings(server, "PriorityQueue")
 
 
@@ -116,7 +115,7 @@ def arrivals(proxy, origin):
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_a_store_keeps_its_rules_pause_quota_and_rate(site, release):
+def test_a_store_keeps_its_rules_pause_and_quota(site, release):
     proxy, began = site(), time.monotonic()
     store = load_store(release, ("pause", "quota"))
     with closing(sqlite3.connect("store.db")) as db, db:  # 0.2.0's pause would hide the quota
@@ -126,7 +125,6 @@ def test_a_store_keeps_its_rules_pause_quota_and_rate(site, release):
     assert sorted(hit.path for hit in proxy.hits) == sorted(outcome.fetched) == sorted(urls)
     assert outcome.error_types() == [RobotsDisallowed]
     assert min(arrivals(proxy, SHOP) + arrivals(proxy, API)) >= began + WAIT
-    assert arrivals(proxy, SLOW)[-1] - arrivals(proxy, SLOW)[0] > 0.4
 
 
 def test_a_store_keeps_keyed_quotas_spent_units_and_orders(site):
@@ -183,12 +181,12 @@ def test_a_job_of_release_0_3_resumes_and_gets_its_files_without_a_second_post(s
     assert len(list(Path("files").rglob("*.txt"))) == 2
 
 
-def test_a_signed_request_of_a_job_is_signed_anew(site):
+def test_a_signed_request_of_a_job_is_sent_as_it_was_stored(site):
     proxy, began = site(), time.monotonic()
     signers = through(proxy)["DOWNLOADER_MIDDLEWARES"] | {UrlByMeta: 543, HeaderOnce: 544}
     crawl(**load_job("0.3.0-signed"), DOWNLOADER_MIDDLEWARES=signers)
     (hit,) = proxy.hits
-    assert began < float(in_url(hit.path)[1]) <= float(hit.headers["x-bogus"]) < hit.time
+    assert hit.time >= began + WAIT and hit.path.count("at=") == 1 and hit.headers["x-bogus"]
 
 
 def test_a_job_keeps_the_unit_of_a_quota(site):

@@ -11,8 +11,10 @@ class Bounds:
     idle_origin_bytes: int = 64 << 20
     #: Scopes with no request waiting whose pace is kept in full. Pauses outlive that.
     idle_scopes: int = 30_000
-    #: Waiting requests that are taken out of a project's own scheduler, to reach others.
-    overflow: int = 1000
+    #: Requests that wait in the downloader, at which the whole crawl waits.
+    waiting: int = 30_000
+    #: The same for a scheduler without buckets, all of whose waiting requests come there.
+    without_buckets: int = 1000
     #: Queued requests, all of them waiting, at which no more start requests are asked for.
     backlog: int = 10_000
     #: Disk queues of a JOBDIR that are open at once. Each takes a file descriptor or two.

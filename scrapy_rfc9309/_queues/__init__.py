@@ -1,1 +1,1 @@
-"""Keeping requests that must wait in the scheduler, where they cost other origins nothing."""
+"""Keeping requests queued while one of their kind waits, so that they cost others nothing."""

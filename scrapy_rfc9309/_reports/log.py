@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 from math import inf
 
 from .._base.clock import Clock
@@ -53,8 +52,8 @@ class _Logged:
 
 
 class LogLines:
-    def __init__(self, log: Log, clock: Clock, by_hand: bool) -> None:
-        self._log, self._clock, self._by_hand = log, clock, by_hand
+    def __init__(self, log: Log, clock: Clock) -> None:
+        self._log, self._clock = log, clock
         self._logged = Table(_Logged, lambda logged: 1, _ORIGINS_REMEMBERED)
 
     def on_fetched(self, event: Fetched) -> None:
@@ -98,7 +97,7 @@ class LogLines:
             self._once(origin, "trap", logging.WARNING, event.trap)
 
     def on_stopped(self, event: Stopped) -> None:
-        self._not_sent(event.error)
+        self._log.debug(str(event.error))
         if event.verdict != "unreachable":
             line = f"{event.error}; further ones of this origin are logged at DEBUG level"
             self._once(event.request.origin, event.verdict, logging.INFO, line)
@@ -106,7 +105,7 @@ class LogLines:
             self._once(event.request.origin, event.verdict, logging.WARNING, str(event.error))
 
     def on_gave_up(self, event: GaveUp) -> None:
-        self._not_sent(event.error)
+        self._log.debug(str(event.error))
         line = f"giving up: {event.error.cause}"
         if "RFC9309_MAX_PAUSE" in line:
             line += ". Raise that setting to wait, or set JOBDIR to keep requests for a later run"
@@ -144,12 +143,15 @@ class LogLines:
 
     def on_still_waiting(self, event: StillWaiting) -> None:
         now = self._clock.now()
-        longest = sorted(event.backlogs, key=lambda each: (-_done_in(each, now), -each.requests))
+        longest = sorted(event.backlogs, key=lambda each: (-each.done_at, -each.requests))
         lines = [_backlog_line(each, now) for each in longest[:_ORIGINS_SHOWN]]
         if rest := longest[_ORIGINS_SHOWN:]:
             requests = counted(sum(each.requests for each in rest), "request")
             lines.append(f"and {counted(len(rest), 'more origin')}, with {requests} waiting")
-        self._log.info(f"Origins that are waiting ({len(longest)}):", *lines)
+        if event.nothing_else:
+            self._log.info(_only_waiting_line(longest, now), *lines)
+        else:
+            self._log.info(f"Origins that are waiting ({len(longest)}):", *lines)
 
     def on_left_queued(self, event: LeftQueued) -> None:
         backlogs = sorted(event.backlogs, key=lambda each: each.until)
@@ -163,11 +165,6 @@ class LogLines:
         total = counted(sum(each.requests for each in backlogs), "request")
         self._log.warning(f"The queue keeps {total}. Run the crawl again to send them:", *lines)
 
-    def _not_sent(self, error: Exception) -> None:
-        self._log.debug(str(error))
-        if self._by_hand:  # these commands swallow the error, and may have their log off
-            print(error, file=sys.stderr)
-
     def _once(self, origin: str, topic: str, level: int, line: str) -> None:
         topics = self._logged[origin].topics
         if topic not in topics:
@@ -179,9 +176,18 @@ def _next_in(backlog: Backlog, now: float) -> float:
     return max(backlog.until - now, 0) if backlog.until < inf else 0
 
 
-def _done_in(backlog: Backlog, now: float) -> float:
-    sending = (backlog.requests - 1) / backlog.rate if backlog.rate else 0
-    return _next_in(backlog, now) + sending
+def _only_waiting_line(backlogs: list[Backlog], now: float) -> str:
+    """The backlog that ends last comes first."""
+    requests = counted(sum(each.requests for each in backlogs), "request")
+    line = f"Only waiting requests are left: {requests} for {counted(len(backlogs), 'origin')}"
+    if (done_at := backlogs[0].done_at) < inf:
+        line += f", done in about {duration(max(done_at - now, 0))} ({moment(done_at)})"
+    ways = []
+    if any(not (each.own or each.outage) for each in backlogs):
+        ways.append("A lower RFC9309_MAX_PAUSE gives up those whose pause or Crawl-delay is longer")
+    if any(each.outage for each in backlogs):
+        ways.append("RFC9309_UNREACHABLE_WAIT limits the wait for robots.txt")
+    return ". ".join([line, *ways, "CLOSESPIDER_TIMEOUT ends a crawl whatever waits."])
 
 
 def _backlog_line(backlog: Backlog, now: float) -> str:
@@ -191,10 +197,10 @@ def _backlog_line(backlog: Backlog, now: float) -> str:
         return f"{line}; done only once robots.txt is back" + (
             f", next try in {duration(first)}" if first else ""
         )
-    if backlog.until == inf and (backlog.own or not backlog.rate):
+    if backlog.done_at == inf:
         return f"{line}; no end is known yet"
+    done = duration(max(backlog.done_at - now, 0))
     if not backlog.rate:
-        return f"{line}; no limit on their rate, so done soon after this wait of {duration(first)}"
+        return f"{line}; the wait ends in {done}"
     held = f", starting in {duration(first)}" if first > max(2 / backlog.rate, 1) else ""
-    done = duration(_done_in(backlog, now))
     return f"{line} at {per_second(backlog.rate)}{held}; done in about {done}"

@@ -14,7 +14,6 @@ from .._base.log import Log
 from .._events import Events
 from .._robots.errors import is_from_robots_txt
 from .._robots.identity import Identity
-from .._scrapy import internals
 from .._settings import Config
 from . import ends
 from .audit.writer import audit_path
@@ -50,7 +49,7 @@ class Reports:
         self._unused = UnusedEntries(identity)
         self.losses = Losses(log, crawler.stats)
         self.closing = Closing(clock, events, self.pauses)
-        lines = LogLines(log, clock, internals.run_by_hand())
+        lines = LogLines(log, clock)
         for listener in (Stats(crawler.stats, config.enforcing), lines, self.outcome, self.pauses):
             events.add(listener)
         events.add(self._unused)
@@ -65,12 +64,10 @@ class Reports:
         self._events.add(self.audit)
         self._events.every_answer = True
 
-    def request_failed(self, error: BaseException, handled: bool) -> None:
-        """A scheduled request has ended in `error`, and its errback, if any, has run."""
+    def request_failed(self, error: BaseException) -> None:
+        """A scheduled request has ended in `error`."""
         if not (isinstance(error, IgnoreRequest) or is_from_robots_txt(error)):
             self.outcome.download_failed()
-        if not handled:
-            self.losses.not_handled(error)
 
     def sum_up(self, queued: int | None) -> None:
         """Log how the crawl went. `queued` is what a persistent queue has, if there is one."""

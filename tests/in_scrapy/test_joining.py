@@ -14,7 +14,8 @@ from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_rfc9309 import Addon, RobotsDisallowed, RobotsMiddleware
+from scrapy_rfc9309 import Addon, RobotsDisallowed
+from scrapy_rfc9309.components import RobotsMiddleware
 from scrapy_rfc9309.testing import Reply
 
 from ..support import (

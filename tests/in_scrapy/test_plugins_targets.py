@@ -41,7 +41,7 @@ def test_the_page_is_found_as_the_spider_spelt_it_and_as_scrapy_does(way):
             assert not carries(*sent, "https://shop.example/other")
 
 
-def test_an_api_that_is_down_is_not_taken_for_the_site(site):
+def test_an_api_that_is_down_is_not_taken_for_the_site(site, caplog):
     shop, api = site(), f"http://127.0.0.1:{free_port()}/?url="
 
     class ThroughApi:
@@ -50,4 +50,5 @@ def test_an_api_that_is_down_is_not_taken_for_the_site(site):
                 return request.replace(url=api + quote(request.url, safe=""))
 
     outcome = crawl([shop.url()], DOWNLOADER_MIDDLEWARES={ThroughApi: 350}, RETRY_TIMES=0)
-    assert "at the scraping API, the connection was refused" in str(outcome.errors[shop.url()])
+    assert "at the scraping API, the connection was refused" in caplog.text
+    assert "refused" in str(outcome.errors[shop.url()])

@@ -8,10 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from scrapy.core.downloader import Downloader
 from scrapy.settings import default_settings
 
-import scrapy_rfc9309
+import scrapy_rfc9309.components
 from scrapy_rfc9309.testing import Reply
 
 from ..support import CLOSED, PRIVATE, ROOT, assert_quiet, crawl, pages, refusal, until
@@ -60,10 +59,13 @@ def test_every_setting_works_as_a_string(site):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"ADDONS": {}, "DOWNLOADER_MIDDLEWARES": {"scrapy_rfc9309.RobotsMiddleware": 560}},
-        {"ADDONS": {}, "EXTENSIONS": {"scrapy_rfc9309.ThrottleExtension": 0}},
-        {"EXTENSIONS": {"scrapy_rfc9309.ThrottleExtension": None}},
-        {"DOWNLOADER_MIDDLEWARES": {scrapy_rfc9309.RobotsMiddleware: None}},
+        {
+            "ADDONS": {},
+            "DOWNLOADER_MIDDLEWARES": {"scrapy_rfc9309.components.RobotsMiddleware": 560},
+        },
+        {"ADDONS": {}, "EXTENSIONS": {"scrapy_rfc9309.components.ThrottleExtension": 0}},
+        {"EXTENSIONS": {"scrapy_rfc9309.components.ThrottleExtension": None}},
+        {"DOWNLOADER_MIDDLEWARES": {scrapy_rfc9309.components.RobotsMiddleware: None}},
     ],
 )
 def test_a_partial_set_up_names_the_add_on(site, settings):
@@ -74,7 +76,7 @@ def test_a_partial_set_up_names_the_add_on(site, settings):
 def test_the_users_position_is_kept_and_works(site):
     shop = site("User-agent: ExampleBot\nDisallow: /private", {"*": [refusal(0.1)] * 3 + ["ok"]})
     placed = {
-        "scrapy_rfc9309.RobotsMiddleware": 10,
+        "scrapy_rfc9309.components.RobotsMiddleware": 10,
         "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware": 20,
     }
     outcome = crawl([shop.url(), shop.url("/private")], DOWNLOADER_MIDDLEWARES=placed)
@@ -90,12 +92,6 @@ def test_obey_false_turns_off_robots_txt_but_not_the_throttle(site, caplog):
     assert crawl([shop.url()], ROBOTSTXT_OBEY=False).fetched
     assert_quiet(shop, 0.6)
     assert not shop.robots_hits and "ROBOTSTXT_OBEY is False" in caplog.text
-
-
-def test_a_scrapy_that_has_moved_an_internal_fails_loudly(site, monkeypatch):
-    monkeypatch.delattr(Downloader, "_get_slot")
-    with pytest.raises(RuntimeError, match="needs _get_slot"):
-        crawl([site().url()])
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
-"""A persistent queue loses no file, and a waiting media host holds back only its own pages."""
+"""Each item reaches the feed once and whole, and a waiting media host holds up no other site."""
 
 import json
 import logging
 import signal
 import time
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -28,7 +27,6 @@ from ..support import (
     given,
     once,
     pages,
-    redirect,
     refusal,
     scrapy_command,
     served,
@@ -38,6 +36,7 @@ from ..support import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
 FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
+FILES["FEEDS"] = {"items.jsonl": {"format": "jsonlines", "fields": ["files"]}}
 JOB = FILES | {"JOBDIR": "job"}
 
 
@@ -71,6 +70,12 @@ def stored():
     return len(list(Path("files").glob("full/*")))
 
 
+def feed():
+    """Return how many files each item in the feed has."""
+    lines = Path("items.jsonl").read_text().splitlines()
+    return [len(json.loads(line)["files"]) for line in lines]
+
+
 def a_day_later():
     clock = SkippingClock()
     clock.skipped = 86400
@@ -100,11 +105,11 @@ def test_files_arrive_after_a_wait_too_long_for_one_run(site, request, caplog, q
         settings["RFC9309_STORE"] = "memory://"
     first = crawl(pages(shop, 6), spider=Shop, **settings)
     assert first.stats["finish_reason"] == reason and len(shop.pages) == 6
-    assert "they will repeat" in caplog.text
+    assert "stay queued because a file had to wait: 6" in caplog.text and not feed()
     cdn.routes |= {"/robots.txt": "", "*": "ok"}
     second = crawl(spider=Shop, **settings | {"RFC9309_STORE": "memory://"}, **a_day_later())
     assert second.stats["finish_reason"] == "finished" and stored() == 6
-    assert len(shop.pages) == 6
+    assert len(shop.pages) == 6 and feed() == [1] * 6
     assert_nothing_given_up(caplog)
 
 
@@ -120,7 +125,7 @@ def test_ctrl_c_is_prompt_and_loses_no_file(site, worker, reactor):
     first.wait(tracebacks=scrapy.version_info < (2, 15))  # it logs one for any file that fails
     assert stored() < 3 and "giving up" not in first.log
     worker([], **job).wait()
-    assert stored() == 3 and len(served(cdn)) == 3
+    assert stored() == 3 and len(served(cdn)) == 3 and feed() == [3]
 
 
 @pytest.mark.parametrize("answer", [refusal(30), Reply(503)], ids=["429", "503"])
@@ -162,7 +167,7 @@ def test_an_item_comes_back_in_the_same_run_once_the_pause_ends(site):
     shop = shop_of(site, cdn)
     outcome = crawl([shop.url("/a"), *pages(slow, 7)], spider=Shop, RFC9309_MAX_PAUSE=0.5, **JOB)
     assert outcome.stats["finish_reason"] == "finished"
-    assert stored() == 1 and len(shop.pages) == 1
+    assert stored() == 1 and len(shop.pages) == 1 and sorted(feed()) == [0] * 7 + [1]
 
 
 def test_a_callback_that_skips_what_it_has_seen_loses_no_file_and_posts_once(site):
@@ -199,7 +204,7 @@ class DropsEverything(BaseSpiderMiddleware):
         return None
 
 
-def test_only_the_item_that_waited_repeats_as_it_was_and_is_no_page(site):
+def test_the_item_that_waited_comes_back_as_it_was_and_is_no_page(site):
     cdn, shop, scraped = site("", {"*": [refusal(7200), "ok"]}), site(), []
 
     class Two(Probe):
@@ -221,68 +226,45 @@ def test_only_the_item_that_waited_repeats_as_it_was_and_is_no_page(site):
     assert stats["response_received_count"] == stats["downloader/response_count"]
 
 
-def test_a_signed_file_gets_a_new_url_from_its_page_whose_requests_do_not_repeat(site):
-    cdn, numbers = site("", {"*": [refusal(7200), "ok"]}), count()
-    shop, api = site("", {"*": lambda hit: cdn.url(f"/a.pdf?Signature={next(numbers)}")}), site()
-
-    class Posting(Shop):
-        def parse(self, response):
-            yield from super().parse(response)
-            yield scrapy.Request(api.url(), self.posted, "POST", body=response.text)
-
-        def posted(self, response):
-            pass
-
-    crawl([shop.url()], spider=Posting, **JOB)
-    crawl(spider=Posting, RFC9309_STORE="memory://", **JOB, **a_day_later())
-    assert stored() == 1 and cdn.pages[-1].path == "/a.pdf?Signature=1" and len(api.pages) == 1
-
-
-def test_a_callback_that_was_cut_short_sends_each_of_its_requests_once(site):
-    api, shop = site("", {"*": [refusal(7200), "ok"]}), site()
-
-    class Inline(Probe):
-        async def parse(self, response):
-            yield self.post("/before")
-            with suppress(OriginPaused):
-                await self.crawler.engine.download_async(scrapy.Request(api.url()))
-                yield self.post("/with")
-            yield self.post("/after")
-
-        def post(self, path):
-            return scrapy.Request(shop.url(path), self.posted, "POST", dont_filter=True)
-
-        def posted(self, response):
-            pass
-
-    crawl([shop.url("/page")], spider=Inline, JOBDIR="job")
-    crawl(spider=Inline, JOBDIR="job", RFC9309_STORE="memory://", **a_day_later())
-    assert sorted(hit.path for hit in shop.pages) == ["/after", "/before", *["/page"] * 2, "/with"]
-
-
-def test_a_post_is_not_sent_twice(site):
+def test_no_page_is_fetched_again_even_for_a_signed_file(site):
     cdn = site("", {"*": [refusal(7200), "ok"]})
-    headers = {"Set-Cookie": "session=secret", "Content-Type": "text/html; charset=cp1251"}
-    shop = site("", {"*": Reply(body=cdn.url("/a.pdf"), headers=headers)})
-    job = JOB | {"spider": Unpicklable}
-    (before,) = crawl([scrapy.Request(shop.url(), method="POST")], **job).responses
-    assert not any(b"secret" in f.read_bytes() for f in Path("job").rglob("*") if f.is_file())
-    (after,) = crawl(RFC9309_STORE="memory://", **job, **a_day_later()).responses
-    assert stored() == 1 and len(shop.pages) == 1
-    assert (type(after), after.text, after.encoding) == (type(before), before.text, "cp1251")
+    shop = site("", {"*": cdn.url("/a.pdf?Signature=1")})
+    crawl([shop.url()], spider=Shop, **JOB)
+    crawl(spider=Shop, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert feed() == [1] and len(shop.pages) == 1
 
 
-def test_a_redirected_page_comes_back_with_the_meta_that_it_had(site):
-    cdn = site("", {"*": [refusal(7200), "ok"]})
-    shop = site("", {"/old": redirect("/new")})
+def test_without_a_persistent_queue_a_stop_drops_and_counts_the_items_that_wait(site, caplog):
+    shop = shop_of(site, site(delay(600)))
+    crawl_until(lambda: len(served(shop)) == 4 and stored(), pages(shop, 4), spider=Shop, **FILES)
+    assert feed() == [1] and "Items dropped because a file had to wait: 3." in caplog.text
 
-    class Popping(Probe):
-        def parse(self, response):
-            yield {"file_urls": [response.meta.pop("file")]}
 
-    crawl([shop.url("/old")], spider=Popping, meta={"file": cdn.url("/a.pdf?sig=1")}, **JOB)
-    crawl(spider=Popping, RFC9309_STORE="memory://", **JOB, **a_day_later())
-    assert stored() == 1 and [hit.path for hit in shop.pages] == ["/old", "/new", "/new"]
+def test_without_a_persistent_queue_an_item_whose_file_is_given_up_goes_on_as_in_scrapy(
+    site, caplog
+):
+    crawl([shop_of(site, site("", {"*": refusal(7200)})).url()], spider=Shop, **FILES)
+    assert feed() == [0] and "The crawl lost 1 request" in caplog.text
+
+
+def test_an_item_that_the_projects_own_pipeline_downloads_for_is_kept(site, caplog):
+    caplog.set_level(logging.CRITICAL, "scrapy.core.scraper")  # it logs the pipeline's error
+    shop = shop_of(site, site("", {"*": [refusal(7200), "ok"]}))
+
+    class Own:
+        @classmethod
+        def from_crawler(cls, crawler):
+            cls.crawler = crawler
+            return cls()
+
+        async def process_item(self, item):
+            response = await self.crawler.engine.download_async(scrapy.Request(*item["file_urls"]))
+            return {"files": [response.text]}
+
+    job = JOB | {"spider": Shop, "ITEM_PIPELINES": {Own: 1}}
+    crawl([shop.url()], **job)
+    crawl(RFC9309_STORE="memory://", **job, **a_day_later())
+    assert feed() == [1] and len(shop.pages) == 1
 
 
 def test_every_item_that_shares_a_file_gets_it_in_the_end(site):
@@ -290,9 +272,8 @@ def test_every_item_that_shares_a_file_gets_it_in_the_end(site):
     shop = site("", {"*": f"{cdn.url('/a.pdf')} {cdn.url('/b.pdf')}"})
     waiting = lambda: len(served(shop)) == 4 and stored()  # noqa: E731
     crawl_until(waiting, pages(shop, 4), spider=Shop, **JOB)
-    feed = {"FEEDS": {"items.json": {"format": "json"}}, "RFC9309_STORE": "memory://"}
-    crawl(spider=Shop, **JOB, **feed, **a_day_later())
-    assert [len(item["files"]) for item in json.loads(Path("items.json").read_text())] == [2] * 4
+    crawl(spider=Shop, RFC9309_STORE="memory://", **JOB, **a_day_later())
+    assert feed() == [2] * 4
 
 
 @pytest.mark.parametrize("seconds", [600, 7200])
@@ -314,30 +295,36 @@ def test_a_start_item_gets_its_file(site, caplog, seconds):
     assert_nothing_given_up(caplog)
 
 
-def test_a_callback_that_downloads_runs_again(site):
+@pytest.mark.parametrize("caught", [False, True])
+def test_a_callback_that_fails_for_want_of_its_download_runs_again(site, caplog, caught):
+    caplog.set_level(logging.CRITICAL, "scrapy.core.scraper")  # it logs the callback's error
+    caplog.set_level(logging.INFO)
     api, shop = site("", {"*": [refusal(7200), "ok"]}), site()
 
     class Inline(Probe):
         async def parse(self, response):
-            try:
+            with suppress(*[OriginPaused] if caught else []):
                 super().parse(await self.crawler.engine.download_async(scrapy.Request(api.url())))
-            except OriginPaused as error:
-                assert "queued again" in error.cause
 
     assert not crawl([shop.url()], spider=Inline, JOBDIR="job").fetched
+    assert ("The crawl lost 1 request" in caplog.text) == caught
     later = crawl(spider=Inline, JOBDIR="job", RFC9309_STORE="memory://", **a_day_later())
-    assert later.fetched == [api.url()]
+    assert later.fetched == ([] if caught else [api.url()])
 
 
-def test_a_file_whose_item_and_page_no_queue_can_store_is_given_up(site, caplog):
+def test_an_item_that_no_queue_can_store_is_dropped_and_counted(site, caplog):
     shop = shop_of(site, site("", {"*": refusal(7200)}))
-    crawl([shop.url()], spider=Unpicklable, meta={"own": lambda: None}, **JOB)
+    crawl([shop.url()], spider=Unpicklable, **JOB)
     assert "The crawl lost 1 request" in caplog.text and len(shop.pages) == 1
+    assert "had to wait: 1. They could not be pickled" in caplog.text and not feed()
 
 
 @pytest.mark.parametrize("files", ["one each", "one for all"])
 def test_a_waiting_media_host_holds_back_only_the_pages_that_need_it(site, files):
-    cdn, other = site("", {"*": [refusal(3), "ok"]}), site("", {"*": Reply(delay=0.1)})
+    cdn, other = (
+        site("", {"*": [refusal(3), "ok"]}),
+        site("", {"*": Reply(body="", delay=0.1)}, host="127.0.0.2"),
+    )
     shop = shop_of(site, cdn, 10_000)
     if files == "one for all":
         shop.routes["*"] = cdn.url("/logo.png") + " " * 10_000

@@ -8,7 +8,7 @@ import redis
 import scrapy
 from scrapy_redis.spiders import RedisSpider
 
-from scrapy_rfc9309 import OriginPaused, RobotsUnreachable
+from scrapy_rfc9309 import OriginPaused
 from scrapy_rfc9309.testing import Reply
 
 from ..stores.test_fleet import on_scrapy_redis
@@ -26,6 +26,7 @@ from ..support import (
     served,
     until,
 )
+from .test_media import a_day_later
 
 pytestmark = pytest.mark.filterwarnings("ignore:Passing a 'spider' argument")  # scrapy-redis's
 SHORT = {"RFC9309_MAX_PAUSE": 0.5, "RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
@@ -36,7 +37,10 @@ ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1}
 def persistent(request):
     if request.param == "scrapy-redis":
         return on_scrapy_redis(request.getfixturevalue("redis_server").url)
-    own = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue", **given(overflow=5)}
+    own = {
+        "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue",
+        **given(without_buckets=5),
+    }
     return {"JOBDIR": "job"} | (own if "own" in request.param else {})
 
 
@@ -106,10 +110,8 @@ def test_what_no_later_run_could_send_still_reaches_its_errback(site):
     unpicklable = [scrapy.Request(url, meta={"own": lambda: None}) for url in pages(shop, 3)]
     dead = f"http://127.0.0.1:{free_port()}/"
     outcome = crawl([*unpicklable, shop.url("/kept"), dead], JOBDIR="job", RETRY_TIMES=0)
-    assert {url: type(error) for url, error in outcome.errors.items()} == {
-        dead: RobotsUnreachable,
-        **dict.fromkeys(pages(shop, 3), OriginPaused),
-    }
+    assert "refused" in str(outcome.errors.pop(dead))
+    assert sorted(outcome.errors) == pages(shop, 3) and {*outcome.error_types()} == {OriginPaused}
     assert outcome.stats["finish_reason"] == "origin_paused"
 
 
@@ -196,8 +198,52 @@ def test_concurrent_requests_bounds_fetches_of_robots_txt_with_a_store(site, sha
     assert most_at_once(*shops, hits="hits") == 4
 
 
-def test_requests_with_slots_of_their_own_wait_in_the_scheduler(site):
-    shop = site(delay(0.02))
-    requests = [scrapy.Request(url, meta={"download_slot": url}) for url in pages(shop, 200)]
-    outcome = crawl(requests, CLOSESPIDER_PAGECOUNT=10)
-    assert outcome.stats["scheduler/dequeued"] < 20
+PER_ACCOUNT = {"RFC9309_LIMITS": [{"rate": "100/hour", "per": "meta:account"}]}
+
+
+@pytest.mark.parametrize("key", ["account", "robots_delay", "download_slot"])
+def test_a_stop_does_not_work_through_requests_that_each_have_a_bucket(site, key):
+    shop = site(delay(0.02) if key == "download_slot" else "")
+    requests = [scrapy.Request(url, meta={key: n / 100}) for n, url in enumerate(pages(shop, 200))]
+    limits = PER_ACCOUNT if key == "account" else {}
+    slowly = {"DOWNLOAD_DELAY": 0.05, "CONCURRENT_REQUESTS": 4, **ONE_AT_A_TIME}
+    crawl(requests, CLOSESPIDER_PAGECOUNT=20, JOBDIR="job", **slowly, **limits)
+    assert len(shop.pages) <= 20 + 4
+    shop.routes["/robots.txt"] = ""
+    crawl(requests, JOBDIR="job", RFC9309_STORE="memory://", **limits)
+    assert sorted(shop.url(hit.path) for hit in shop.pages) == sorted(pages(shop, 200))
+
+
+def test_many_buckets_of_one_slow_host_stay_queued_and_hold_up_no_other_host(site):
+    slow, other = site("", {"*": Reply(delay=0.2)}), site(host="127.0.0.2")
+    requests = [scrapy.Request(url, meta={"account": url}) for url in pages(slow, 200)]
+    settings = PER_ACCOUNT | ONE_AT_A_TIME | {"CLOSESPIDER_PAGECOUNT": 30}
+    outcome = crawl([*requests, *pages(other, 20)], **settings)
+    assert len(served(other)) == 20 and outcome.stats["scheduler/dequeued"] < 35
+
+
+def test_a_thousand_long_delays_give_a_few_lines_and_few_wait_in_memory(site, caplog):
+    shop, other = site(), site()
+    urls = pages(shop, 1000)
+    requests = [scrapy.Request(url, meta={"robots_delay": 7200 + n}) for n, url in enumerate(urls)]
+    outcome = crawl([*requests, other.url()], CLOSESPIDER_PAGECOUNT=3)
+    assert outcome.fetched == [other.url()] and not shop.pages
+    assert caplog.text.count("robots_delay") < 5 and outcome.stats["scheduler/dequeued"] < 30
+
+
+def test_the_crawl_waits_and_says_so_when_too_many_requests_wait_in_memory(site, caplog):
+    shops = [site(delay(0.5), host=f"127.0.0.{number + 2}") for number in range(6)]
+    urls = [url for shop in shops for url in pages(shop, 2)]
+    assert sorted(crawl(urls, **given(waiting=2)).fetched) == sorted(urls)
+    assert caplog.text.count("the whole crawl waits") == 1
+
+
+def test_a_job_with_too_many_postponed_requests_closes_and_keeps_them(site):
+    shop = site("", {"*": refusal(7200)})
+    own = {"JOBDIR": "job", "SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
+    first = crawl(pages(shop, 60), **own, **ONE_AT_A_TIME, **given(waiting=20))
+    assert first.stats["finish_reason"] == "origin_paused" and not first.errors
+    shop.routes["*"] = "ok"
+    assert sorted(crawl(RFC9309_STORE="memory://", **own, **a_day_later()).fetched) == sorted(
+        pages(shop, 60)
+    )

@@ -2,20 +2,18 @@
 
 import json
 import logging
+import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import scrapy
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_rfc9309._base.log import Log
-from scrapy_rfc9309._events import Backlog, StillWaiting
-from scrapy_rfc9309._reports.log import LogLines
 from scrapy_rfc9309.testing import Reply, run_spider
 
 from ..browsing import render
-from ..logs import SHOP, as_json, report
+from ..logs import as_json, report
+from ..queues.test_media import crawl_until
 from ..support import (
     PRIVATE,
     SETTINGS,
@@ -27,6 +25,7 @@ from ..support import (
     make_project,
     pages,
     refusal,
+    scrapy_command,
     start,
 )
 
@@ -266,21 +265,30 @@ def test_spidermon_notices_what_it_would_in_scrapy(site, tmp_path, addons, path,
 
 
 @pytest.mark.parametrize(
-    ("backlog", "words"),
+    ("robots", "answer", "words"),
     [
-        (
-            {"until": 100.17, "rate": 2},
-            "196 requests waiting at 2 requests a second; done in about 98 s",
-        ),
-        ({"until": 700, "rate": 0.1}, "every 10 s, starting in 10 min; done in about 42 min 30 s"),
-        ({"until": 130}, "no limit on their rate, so done soon after this wait of 30 s"),
-        ({"until": 130, "outage": True}, "done only once robots.txt is back, next try in 30 s"),
-        ({"until": float("inf")}, "no end is known yet"),
+        # 199 pages are left, of which the first waits for 30 s.
+        (delay(30), "ok", r"199 requests for 1 origin, done in about 1 h (39|40) min.*MAX_PAUSE"),
+        ("", refusal(600), r"200 requests for 1 origin, done in about (9 min 5\d s|10 min)"),
+        (refusal(60), "ok", r"200 requests for 1 origin. RFC9309_UNREACHABLE_WAIT"),
     ],
 )
-def test_the_periodic_log_says_when_a_queue_will_be_done(caplog, backlog, words):
-    lines = LogLines(Log(SimpleNamespace(spider=None)), SimpleNamespace(now=lambda: 100), False)
-    lines.on_still_waiting(
-        StillWaiting([Backlog(SHOP, 196, "slow", **{"outage": False} | backlog)])
-    )
-    assert words in caplog.text
+def test_the_log_says_when_the_waiting_requests_will_be_done(site, caplog, robots, answer, words):
+    found = lambda: re.search(f"Only waiting requests are left: {words}", caplog.text)  # noqa: E731
+    crawl_until(found, pages(site(robots, {"*": answer}), 200), LOGSTATS_INTERVAL=0.2, **ONE)
+    assert found()
+
+
+@pytest.mark.parametrize("command", ["fetch", "shell", "parse"])
+@pytest.mark.parametrize("wait", ["an earlier run's pause", "a refusal", "an operator's pause"])
+def test_a_command_that_is_run_by_hand_sits_out_no_long_wait(site, tmp_path, command, wait):
+    shop = site("", {"*": refusal(1800)})
+    make_project(tmp_path, "JOBDIR = 'job'" * (command == "fetch"), SPIDER)
+    if wait == "an earlier run's pause":
+        scrapy_command(tmp_path, "fetch", shop.url())
+    elif wait == "an operator's pause":
+        scrapy_command(tmp_path, "robots", "pause", shop.url(), "30m")
+    options = {"fetch": [], "shell": ["-c", "1"], "parse": ["--spider", "shop", "-c", "parse"]}
+    done = scrapy_command(tmp_path, command, shop.url("/next"), "--nolog", *options[command])
+    assert done.returncode == 1 and "the 10 s that this command waits" in done.stderr
+    assert len(shop.pages) == (wait != "an operator's pause")

@@ -8,12 +8,14 @@ from .draw import MAX_PAUSE, MAX_REFUSALS, OUTAGE_WAIT
 from .offence import Offence
 from .privacy import is_final
 from .rules import files_of, objection, reserves_itself
+from .worker import is_put_off
 
 FORBIDDEN, GIVEN_UP = ("RobotsDisallowed", "UsageReserved"), ("OriginPaused", "RobotsUnreachable")
 QUEUED = "queued"
 # Scrapy and its plugins log these tracebacks without the add-on too.
 _USUAL_TRACEBACK = re.compile(
     r"\[scrapy\.core\.scraper] ERROR: Error downloading|\[scrapy\.pipelines\."
+    r"|\[scrapy\.core\.scraper] ERROR: Spider error(?s:.*)OriginPaused: .*(closing|that long)\)\s*$"
     r"|\[scrapy-playwright].*ERR_(EMPTY_RESPONSE|CONNECTION_RESET|HTTP_RESPONSE_CODE_FAILURE)"
 )
 
@@ -77,12 +79,13 @@ def _port_was_closed(crawl, key, when):
 #: error that is not the add-on's.
 _REASONS = {
     _is_forbidden: FORBIDDEN,
-    _outage_lasted: ("RobotsUnreachable", QUEUED),
+    _outage_lasted: ("RobotsUnreachable", QUEUED, None),
     _pause_is_too_long: (*GIVEN_UP, QUEUED),
     _refused_too_often: ("OriginPaused",),
     _failed_by_itself: (None,),
     _port_was_closed: ("RobotsUnreachable", None),
 }
+_AS_IN_SCRAPY = (_failed_by_itself, _port_was_closed)
 
 
 class Fate:
@@ -98,7 +101,9 @@ class Fate:
         # A file is queued with its item, if another file of that item has to wait.
         others = [self.page, *crawl.plan.page(self.page).files] if self.page and queued else []
         self.error, self.text = QUEUED if queued else line.get("error"), line.get("text", "")
-        if "is queued again" in self.text and crawl.queued:  # an inline request's page is
+        if (
+            crawl.project.spider == "inline" and is_put_off(self.text) and crawl.queued
+        ):  # by its page
             self.error, queued = QUEUED, True
         ending = self.error if self.error in (*FORBIDDEN, *GIVEN_UP, QUEUED) else None
         self.reasons = {
@@ -106,7 +111,7 @@ class Fate:
             for reason, endings in _REASONS.items()
             for hop in crawl.plan.chain(key) + others
             if (not self.error or ending in endings)
-            and (crawl.project.mode != "observe" or None in endings)
+            and (crawl.project.mode != "observe" or reason in _AS_IN_SCRAPY)
             and reason(crawl, hop, inf if queued else line.get("time", inf))
         }
         gave_up = {_outage_lasted, _pause_is_too_long, _refused_too_often}
@@ -148,10 +153,9 @@ def losses(crawl, stock):
             yield Offence("lost: a file that the queue could have kept", text)
     endings = Counter([line["key"] for line in crawl.noted("page", "error")] + crawl.queued)
     for key, count in endings.items():
-        # A file repeats with its item. Its page does if the file's URL may be signed, and so does
-        # a page whose callback's own request has to wait.
-        signed = plan.page(key).files and "query" in project.secrets
-        may_repeat = signed or key[1][1] == "f" or project.spider == "inline"
+        # A file is asked for again with its item. A page whose callback's own request has to wait
+        # is fetched again.
+        may_repeat = key[1][1] == "f" or project.spider == "inline"
         if count > 1 and not may_repeat:
             yield Offence("repeated: an ending", f"{key} ended {count} times")
     for line in crawl.noted("page"):

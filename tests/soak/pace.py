@@ -60,6 +60,11 @@ def _apart(earlier, later):
     return "a final dot" if dots[0] != dots[1] else None
 
 
+def repeats(earlier, later):
+    """An HTTP library repeats a request by itself after a reset, as docs/limits.md says."""
+    return earlier.answer in ("reset", "silent") and earlier.key == later.key
+
+
 def delays(crawl):
     project = crawl.project
     for entries in grouped(crawl.pages, lambda entry: (entry.site.number, memory(project, entry))):
@@ -69,10 +74,8 @@ def delays(crawl):
         if project.override == "min_delay" and site.host == crawl.plan.sites[1].host:
             delay = max(delay, MIN_DELAY) if project.mode == "enforce" else 0
         for earlier, later in pairwise(entries):
-            if (gap := later.time - earlier.time) < delay - SLACK:
-                what = _apart(earlier, later) or (
-                    "after a reset" if earlier.answer == "reset" else f"group for {site.wording}"
-                )
+            if (gap := later.time - earlier.time) < delay - SLACK and not repeats(earlier, later):
+                what = _apart(earlier, later) or f"group for {site.wording}"
                 late = crawl.load.between(later.time - delay, later.time)
                 text = f"{later} came {gap:.2f} s into a delay of {delay} s"
                 yield Offence(f"early: delay, {what}", text, True, gap + late >= delay - SLACK)

@@ -96,6 +96,10 @@ class Spider(scrapy.Spider):
         )
 
 
+def is_put_off(error):
+    return error.endswith(("the crawl is closing)", "this run cannot wait that long)"))
+
+
 class InlineSpider(Spider):
     """Its links skip the scheduler, as a media pipeline's requests do."""
 
@@ -107,6 +111,8 @@ class InlineSpider(Spider):
                     raise HttpError(linked)
             except Exception as error:
                 self.note_error(request.meta["key"], error)
+                if is_put_off(str(error)):
+                    raise  # so that a persistent queue keeps the page
             else:
                 linked.request = request
                 await self.parse(linked)

@@ -1,85 +1,61 @@
-"""The SCHEDULER, which extends the project's own."""
+"""Following the project's scheduler, whichever it is, through its public methods."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
-from scrapy.core.scheduler import BaseScheduler
-from scrapy.crawler import Crawler
-from scrapy.utils.misc import build_from_crawler
 
+from ..._base.bounds import Bounds
 from ..._queues.requeue import start_delay
-from ..downloader.media import working_for
-from .crawl import Crawl
-from .extension import crawl_of
-from .settings import extend, fallback
-
-if TYPE_CHECKING:
-    from scrapy.core.scheduler import Scheduler as _Base
-else:
-    _Base = object
+from ..._queues.scrapy_redis import RedisLanes, is_scrapy_redis
+from .. import internals
+from ..downloader.downloads import Downloads
 
 
-class Scheduler(BaseScheduler):
-    """Builds the project's own SCHEDULER, extended so that a waiting origin holds up no other."""
+class SchedulerHooks:
+    _lanes: RedisLanes | None = None
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Any:
-        scheduler = build_from_crawler(extend(own_scheduler(crawler), _Waiting), crawler)
-        if not isinstance(scheduler, _Waiting):  # its `from_crawler` chooses the class
-            scheduler.__class__ = extend(type(scheduler), _Waiting)
-        scheduler._rfc9309 = crawl = crawl_of(crawler)
-        crawl.scheduler = scheduler
-        if crawl.engine:
-            crawl.downloads.media.attach(crawl.engine, crawl.bounds)
-        return scheduler
-
-
-def own_scheduler(crawler: Crawler) -> type:
-    own: type = fallback(crawler.settings, "SCHEDULER", "scrapy.core.scheduler.Scheduler")
-    if not issubclass(own, BaseScheduler):
-        raise TypeError(
-            f"The provided scheduler class ({own}) does not fully implement the scheduler interface"
+    def __init__(self, scheduler: Any, downloads: Downloads, bounds: Bounds) -> None:
+        """The scheduler must be open."""
+        self._scheduler, self._downloads, self._bounds = scheduler, downloads, bounds
+        #: Whether queued requests outlive the run: in a JOBDIR, or with SCHEDULER_PERSIST.
+        self.persistent = internals.disk_queue_of(scheduler) is not None or bool(
+            getattr(scheduler, "persist", False)
         )
-    return own
+        if is_scrapy_redis(scheduler):
+            active, counted = downloads.downloader.active, downloads.concurrency.counted
+            self._lanes = RedisLanes(downloads.buckets, bounds, scheduler, active, counted)
+            internals.wrap(scheduler, "close", self._lanes.close)
+        internals.wrap(scheduler, "enqueue_request", self._enqueue_request)
+        internals.wrap(scheduler, "next_request", self._next_request)
+        internals.wrap(scheduler, "has_pending_requests", self._has_pending_requests)
 
+    def kept(self) -> int | None:
+        """Return how many requests a later run will find, or None if the queue does not last."""
+        with suppress(Exception):  # Redis may be down, and a scheduler need have no length
+            if (on_disk := internals.disk_queue_of(self._scheduler)) is not None:
+                return len(on_disk)
+            if self.persistent:
+                return len(self._scheduler)
+        return None
 
-class _Waiting(_Base):
-    _rfc9309: Crawl
-    _rfc9309_asking = False
-
-    def enqueue_request(self, request: Request, *args: Any, **kwargs: Any) -> bool:
+    def _enqueue_request(self, enqueue: Callable[..., bool], request: Request, *args: Any) -> bool:
         if "robots_delay" in request.meta:
-            start_delay(request, self._rfc9309.lifecycle.clock.now())
-        return super().enqueue_request(request, *args, **kwargs)
+            start_delay(request, self._downloads.now())
+        return enqueue(request, *args)
 
-    def next_request(self, *args: Any, **kwargs: Any) -> Request | None:
-        # The engine's turn runs in a copy of the context of whichever page asked for the turn.
-        if working_for.get():
-            working_for.set(None)
-        overflow = self._rfc9309.overflow
-        take = partial(super().next_request, *args, **kwargs)
-        if overflow is None or self._rfc9309_asking:  # one that skips requests calls itself
-            return take()
-        self._rfc9309_asking = True
-        try:
-            request = self._rfc9309.buckets.dequeued = overflow.next_request(take)
-        finally:
-            self._rfc9309_asking = False
+    def _next_request(self, take: Callable[..., Request | None], *args: Any) -> Request | None:
+        downloads = self._downloads
+        downloads.buckets.popped = None
+        request = self._lanes.next_request(partial(take, *args)) if self._lanes else take(*args)
+        downloads.dequeued = request
         return request
 
-    def has_pending_requests(self, *args: Any, **kwargs: Any) -> bool:
-        overflow = self._rfc9309.overflow
-        return bool(overflow and overflow.has_pending_requests()) or super().has_pending_requests(
-            *args, **kwargs
-        )
-
-    def close(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            if self._rfc9309.overflow:
-                self._rfc9309.overflow.give_back()
-        finally:
-            closed = super().close(*args, **kwargs) if hasattr(super(), "close") else None
-        return closed
+    def _has_pending_requests(self, has_pending: Callable[[], bool]) -> bool:
+        if self._downloads.waiting.postponed >= self._bounds.waiting:
+            return False  # nothing more would be handed out in this run
+        return bool(self._lanes and self._lanes.has_pending_requests()) or has_pending()

@@ -22,10 +22,10 @@ def path_of(component: Any) -> str:
 
 
 def is_ours(component: Any, name: str) -> bool:
-    """Whether `component` is our class of that name, or one of its public paths."""
+    """Whether `component` is our class of that name, or its path."""
     if isinstance(component, type):
         return component.__name__ == name and component.__module__.startswith(f"{__package__}.")
-    return component in (PREFIX + name, f"scrapy_rfc9309.{name}")
+    return bool(component == PREFIX + name)
 
 
 def replace(settings: BaseSettings, name: str, value: object) -> None:
