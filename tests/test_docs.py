@@ -14,7 +14,7 @@ import pytest
 from scrapy_rfc9309.testing import Reply
 
 from .browsing import ARGS
-from .support import ROOT, need
+from .support import ROOT, need, scrapy_command
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 RULES = "User-agent: *\nDisallow: /cart\nSitemap: /sitemap.xml\n"
@@ -36,21 +36,25 @@ def shop(site):
     return site(RULES, {"/": "<a href=/shoes></a><a href=/cart></a>"})
 
 
+def shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONPATH": os.getcwd()}
+    command = ["sh", "-ec", script]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=90)
+
+
 @pytest.fixture
 def run(shop, tmp_path):
+    """Run a shell script, or more cheaply `scrapy` with a list of arguments."""
     shutil.copytree(ROOT / "sample_project", tmp_path, dirs_exist_ok=True)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
-    def run(script, **files):
+    def run(command, **files):
         for name, source in files.items():
             Path(f"{name}.py").write_text(source.replace("https://example.com", shop.url("")))
-        done = subprocess.run(
-            ["sh", "-ec", script.replace("https://example.com", shop.url(""))],
-            env=os.environ | {"PATH": path, "PYTHONPATH": str(tmp_path)},
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
+        if isinstance(command, str):
+            done = shell(command.replace("https://example.com", shop.url("")))
+        else:
+            done = scrapy_command(".", *command)
         assert done.returncode == 0 and "ERROR:" not in done.stderr, done.stdout + done.stderr
         assert "/cart" not in shop.paths
         return done.stdout
@@ -66,7 +70,7 @@ def test_sessions(source):
 
 @pytest.mark.parametrize("source", examples("python", "\nclass [^\n]*Spider"))
 def test_spiders(run, source):
-    assert '{"url": ' in run("scrapy runspider example.py -o -:jsonl", example=source)
+    assert '{"url": ' in run(["runspider", "example.py", "-o", "-:jsonl"], example=source)
 
 
 @pytest.mark.parametrize("source", examples("python", "\ndef test_"))
@@ -79,11 +83,12 @@ def test_settings(run, shop, source, tmp_path, request):
     source = source.replace("/var/lib/crawls", str(tmp_path))
     if "redis://" in source:
         source = re.sub(r'redis://[^"]+', request.getfixturevalue("redis_server").url, source)
-    spider = "site"
+    spider = ["site"]
     if "PLAYWRIGHT" in source:
         need("chromium")
-        spider = f"rendered -s 'PLAYWRIGHT_LAUNCH_OPTIONS={launch_json(source)}'"
-    crawl = f"SCRAPY_SETTINGS_MODULE=example scrapy crawl {spider} -a url=https://example.com/"
+        spider = ["rendered", "-s", f"PLAYWRIGHT_LAUNCH_OPTIONS={launch_json(source)}"]
+    Path("scrapy.cfg").write_text("[settings]\ndefault = example\n")
+    crawl = ["crawl", *spider, "-a", f"url={shop.url()}"]
     run(crawl, example=f"from sample.settings import *\n{source}")
     assert "/" in shop.paths
 
