@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ._base.requests import OutgoingRequest
+from ._base.spacing import Spacing
 from ._robots.policy import Policy
 from ._robots.rules.parser import Decision
 from ._robots.status import FetchError, RobotsFile
-from ._throttle.pace import Spacing
 from .exceptions import OriginPaused
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Protocol
 
-from .._throttle.pace import Spacing
+from .._base.spacing import Spacing
 from .agents import Agent
 from .overrides import Override, override_decisions
 from .robots_state import RobotsState

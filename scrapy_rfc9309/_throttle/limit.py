@@ -6,8 +6,8 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from .._base.requests import Kind, OutgoingRequest
+from .._base.spacing import Spacing
 from .._base.waiting import Ticket, Wait
-from .pace import Spacing
 
 if TYPE_CHECKING:
     from .scopes import Scope

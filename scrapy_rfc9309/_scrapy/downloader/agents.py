@@ -15,7 +15,7 @@ from ..._robots.agents import Agent
 from ..._robots.hop import Hop
 from ..._robots.progress import Progress
 from ..._robots.rules.parser import ROBOTS_PATH
-from .files import FileDownloader
+from .hop_downloader import HopDownloader
 
 _ORIGINS_KEPT, _AGENTS_KEPT = 20_000, 8
 
@@ -28,8 +28,8 @@ class _Seen:
 
 
 class AgentsSent:
-    def __init__(self, files: FileDownloader, lifecycle: Lifecycle) -> None:
-        self._files, self._lifecycle = files, lifecycle
+    def __init__(self, hop_downloader: HopDownloader, lifecycle: Lifecycle) -> None:
+        self._hop_downloader, self._lifecycle = hop_downloader, lifecycle
         self._origins = Table(_Seen, lambda seen: 1, _ORIGINS_KEPT)
 
     def note(self, origin: str, before: Agent, after: Agent) -> None:
@@ -50,7 +50,7 @@ class AgentsSent:
         """Pass a request for robots.txt through the middlewares, though the store has the file."""
         url, progress = page.origin + ROBOTS_PATH, Progress(self._lifecycle)
         with suppress(Exception):
-            await self._files.download(Hop(url, page, ROBOTS_PATH, progress, probe=True))
+            await self._hop_downloader.download(Hop(url, page, ROBOTS_PATH, progress, probe=True))
         if not self.expected(page):
             self.note(page.origin, page.agent, page.agent)
         return self.expected(page)

@@ -32,7 +32,7 @@ _DROPS = (IgnoreRequest, KeyError, AttributeError)
 _OURS = (Halted, OriginPaused, RobotsDisallowed, RobotsUnreachable)
 
 
-class FileDownloader:
+class HopDownloader:
     # Set once the downloader is built:
     downloader: Downloader
     engine: ExecutionEngine | None = None
@@ -91,7 +91,7 @@ class FileDownloader:
         return response
 
     def share_delay(self, hop: Hop, request: Request) -> None:
-        """Have the host's next page owe DOWNLOAD_DELAY to a fetch in a slot of its own."""
+        """Make the host's next page wait DOWNLOAD_DELAY after a hop that used another slot."""
         slots = self.downloader.slots
         own = slots.get(self.downloader.get_slot_key(request))
         if own and (hosts := slots.get(hop.hosts_slot or "")):
@@ -104,7 +104,8 @@ class FileDownloader:
         own.delay, own.lastseen = hosts.delay, max(own.lastseen, hosts.lastseen)
 
     async def _through_middlewares(self, hop: Hop, request: Request) -> Response:
-        # The engine counts a response for CLOSESPIDER_PAGECOUNT, so it gets only Scrapy's own kind.
+        # The engine counts a response for CLOSESPIDER_PAGECOUNT, so only a fetch that Scrapy
+        # would make too goes through the engine.
         as_scrapy_would = hop.path == ROBOTS_PATH and not (hop.trial or hop.probe)
         if as_scrapy_would and self.engine and self.engine.spider:
             return await self.engine.download_async(request)
@@ -121,7 +122,7 @@ class FileDownloader:
         return page.passed_middlewares and origin_of(page.url) == origin_of(hop.url)
 
     async def _past_middlewares(self, hop: Hop, request: Request) -> Response:
-        """Go the way that the middlewares have chosen for the page."""
+        """Send the hop directly, through the proxy that the middlewares chose for the page."""
         page = hop.page.source
         request = request.copy()
         if proxy := page.meta.get("proxy"):
