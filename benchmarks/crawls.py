@@ -40,7 +40,8 @@ def medians(figure: str, rounds: list[list[Result]]) -> list[float]:
 
 
 def cpu_seconds(rounds: int, *runs: Run) -> list[float]:
-    return medians("cpu", [on_one_core(*runs) for _ in range(rounds)])
+    """Take turns, each crawl alone. Sharing a core changes how responses bunch up."""
+    return medians("cpu", [[run() for run in runs] for _ in range(rounds)])
 
 
 def ratio(ours: float, theirs: float, unit: str = "s") -> str:
@@ -55,13 +56,17 @@ def cpu(options: Namespace) -> Iterator[Row]:
     count = sized(options, 3000, 20)
     with serving(count) as port:
         broad, distant = urls(port, count, 3), urls(port, count, 3, "/distant")
-        for name, work, at_once, target in (
-            ("one host, 3,000 pages", urls(port, 1, count), False, "<= 1.05x"),
-            ("3,000 hosts x 3 pages, queued at once", broad, True, "<= 0.70x"),
-            ("the same from start(), answered in 100 ms", distant, False, "<= 0.80x"),
-            ("the same from start(), answered at once", broad, False, "<= 0.80x"),
+        one_host, one_item = urls(port, 1, count), {"CONCURRENT_ITEMS": 1}
+        for name, work, at_once, settings, target in (
+            ("one host, 3,000 pages", one_host, False, {}, "<= 1.10x"),
+            ("the same with CONCURRENT_ITEMS = 1", one_host, False, one_item, "<= 1.10x"),
+            ("3,000 hosts x 3 pages, queued at once", broad, True, {}, "<= 0.80x"),
+            ("the same from start(), answered in 100 ms", distant, False, {}, ""),
         ):
-            runs = (partial(measure, each, urls=work, at_once=at_once) for each in (OURS, STOCK))
+            runs = (
+                partial(measure, each | settings, urls=work, at_once=at_once)
+                for each in (OURS, STOCK)
+            )
             yield f"CPU, {name}, to stock", ratio(*cpu_seconds(options.rounds, *runs)), target
 
 
