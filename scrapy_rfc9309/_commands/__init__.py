@@ -6,6 +6,7 @@ import argparse
 import io
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 from scrapy.commands import ScrapyCommand, ScrapyHelpFormatter
 from scrapy.exceptions import UsageError
@@ -51,22 +52,13 @@ class RobotsCommand(ScrapyCommand):
             with suppress(BrokenPipeError):
                 print(self._help(args[0] if args else ""))
             return
-        # Imported here, because Scrapy loads this module for every command.
-        from . import check, control, report, selftest
-
         assert self.settings is not None
         action, operands = self._read_action(args, opts)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        run = {
-            "check": check.run,
-            "report": report.run,
-            "selftest": selftest.run,
-            "status": control.status,
-            "pause": control.pause,
-            "limit": control.limit,
-            "resume": control.resume,
-        }[action]
+        # Imported only now, because Scrapy loads this module for every one of its commands.
+        module, function = ACTIONS[action].function.split(".")
+        run = getattr(import_module(f".{module}", __name__), function)
         try:
             self.exitcode = run(operands, opts, self.settings)
         except UsageError as error:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 
 class Action(NamedTuple):
+    #: A module of this package, and the function in it that runs the action.
+    function: str
     syntax: str
     description: str
     formats: list[str]
@@ -30,6 +32,7 @@ _REASON = {"--reason": _value("TEXT", "why, for status, the log and the audit lo
 
 ACTIONS = {
     "check": Action(
+        "check.run",
         "check [URL ...] [options]",
         "Give the verdict for each URL without fetching it. Without URLs, read them from standard "
         "input. Exits with 0 if all are allowed, 3 if one is disallowed or reserved, and 4 if a "
@@ -53,6 +56,7 @@ ACTIONS = {
         ],
     ),
     "report": Action(
+        "report.run",
         "report LOG ... [options]",
         "Sum up audit logs. Exits with 0 if the crawl passed, 3 if rules shut it out, 4 if it got "
         "no page for another reason or lost more than half of its requests, and 1 for a bad log.",
@@ -74,6 +78,7 @@ ACTIONS = {
         ],
     ),
     "selftest": Action(
+        "selftest.run",
         "selftest [options]",
         "Crawl built-in sites with the project's settings. Exits with 1 if the project misbehaves.",
         ["text"],
@@ -81,6 +86,7 @@ ACTIONS = {
         ["selftest", "selftest -L DEBUG"],
     ),
     "status": Action(
+        "control.status",
         "status [options]",
         "List what is waiting in running crawls, why and until when, the pauses and quotas in the "
         "store, and how much of each of the project's limits is left.",
@@ -89,6 +95,7 @@ ACTIONS = {
         ["status", "status --format json"],
     ),
     "pause": Action(
+        "control.pause",
         "pause URL DURATION [options]",
         "Pause a site, in running crawls and in those that start later. Its requests are kept. URL "
         "may be a bare host. It stands for HTTP and HTTPS, with and without 'www.', on every port "
@@ -98,6 +105,7 @@ ACTIONS = {
         ["pause https://example.com 30m --reason 'the owner rang'"],
     ),
     "limit": Action(
+        "control.limit",
         "limit URL RATE [options]",
         "Add a rate for a site, named as for pause, until it is resumed. The rate replaces an "
         "earlier one of this command's for a window of the same length.",
@@ -106,6 +114,7 @@ ACTIONS = {
         ["limit https://example.com 2/second", "limit https://example.com '60/minute; 5000/day'"],
     ),
     "resume": Action(
+        "control.resume",
         "resume URL [options]",
         "Lift what pause and limit have set for a site. What the site itself asked for stays.",
         ["text"],

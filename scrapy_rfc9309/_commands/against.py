@@ -110,10 +110,11 @@ def conclusion(found: list[Change], pairs: list[tuple[Baseline, DryRun]]) -> str
     changed = {change.origin for change in found if change.diff}
     forbidden = {url for change in found for url in change.forbidden}
     undecided = len(_undecided(pairs))
-    return (
+    line = (
         f"{counted(len(origins), 'origin')} checked, {len(changed):,} with a changed robots.txt. "
         f"Allowed before, and not now: {counted(len(forbidden), 'URL')}."
-    ) + f" Not judged: {counted(undecided, 'URL')}." * bool(undecided)
+    )
+    return f"{line} Not judged: {counted(undecided, 'URL')}." if undecided else line
 
 
 def not_judged(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:

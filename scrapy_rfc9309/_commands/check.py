@@ -6,6 +6,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 from scrapy import Spider
@@ -19,21 +20,27 @@ from scrapy.utils.response import get_meta_refresh
 from .._base.masking import masked, masked_data
 from .._base.text import printable
 from .._reports.audit.baseline import read_baselines
+from .._reports.audit.reader import log_paths
 from .._robots.agents import read_agent
 from .._robots.fetch import read_response
 from .._robots.rules.parser import ROBOTS_PATH
 from .._robots.status import FetchError
 from .._robots.usage import read_purposes
+from .._settings import store_url
+from .._stores import open_store
+from .._stores.base import StoreError
+from .._stores.orders import Order, stored_orders
 from . import against
 from .dry_run import DryRun, Options, run_all
 from .findings import exit_code, remarks
 from .url_list import HOW_TO_QUOTE, Urls, read_arguments, read_list
 
-_LARGEST_FILE = 1 << 24  # for a first look. RFC9309_MAX_SIZE applies when a spider reads the file
+_LARGEST_FILE = 1 << 24  # for checking --file. RFC9309_MAX_SIZE applies when its rules are read
+_SQLITE = "sqlite:///"
 
 
 def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    options, spiders = _options(opts), _spiders(opts, settings)
+    options, spiders = _options(opts, settings), _spiders(opts, settings)
     if opts.against:
         if operands:
             raise UsageError("--against takes its URLs from the log. Repeat it for another log")
@@ -72,7 +79,7 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
 def _check_against(
     spiders: list[type[Spider]], options: Options, opts: argparse.Namespace, settings: Settings
 ) -> int:
-    baselines = read_baselines([Path(log) for log in opts.against])
+    baselines = read_baselines(log_paths(opts.against))
     named = {spider.name: spider for spider in spiders}
     for name in named.keys() - baselines.keys() if not opts.all_spiders else ():
         raise UsageError(f"the log has no run of the spider {name!r}")
@@ -105,7 +112,7 @@ def _run(dry_runs: list[DryRun], opts: argparse.Namespace, settings: Settings) -
     return int(bool(failed))
 
 
-def _options(opts: argparse.Namespace) -> Options:
+def _options(opts: argparse.Namespace, settings: Settings) -> Options:
     try:
         arguments = arglist_to_dict(opts.spider_arguments or [])
     except ValueError:
@@ -116,11 +123,26 @@ def _options(opts: argparse.Namespace) -> Options:
             opts.purpose and read_purposes(",".join(opts.purpose), "--purpose"),
             None if opts.file is None else (opts.file, _read_file(opts.file)),
             arguments,
+            [] if opts.file else _pauses(settings),
         )
     except ValueError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
         raise UsageError(f"--file {opts.file} cannot be read: {error.strerror}") from None
+
+
+def _pauses(settings: Settings) -> list[Order]:
+    """Read the project's store, without creating it."""
+    try:
+        url = store_url(settings)
+        is_missing = url.startswith(_SQLITE) and not Path(url.removeprefix(_SQLITE)).exists()
+        if is_missing or (store := open_store(url)) is None:
+            return []
+        with closing(store):
+            return [order for order in stored_orders(store) if order.action == "pause"]
+    except StoreError as error:  # a CI job often cannot reach the crawls' Redis
+        _complain(f"pauses are not known, because the store cannot be read: {error}")
+        return []
 
 
 def _read_file(name: str) -> Response:

@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import Response
 from scrapy.settings import BaseSettings, Settings
 from scrapy.spiders import SitemapSpider
@@ -25,6 +25,7 @@ from .._api import ask
 from .._base.masking import masked, secret_values, stand_ins
 from .._base.origins import origin_of
 from .._base.requests import OutgoingRequest
+from .._base.text import duration
 from .._robots.agents import Agent, CheckedAgent
 from .._robots.fetch import read_response
 from .._robots.hop import HOP
@@ -37,6 +38,7 @@ from .._robots.state import OriginState
 from .._robots.status import FetchError, RobotsFile
 from .._robots.usage import RobotsUsage
 from .._scrapy.components.extension import crawl_of
+from .._stores.orders import Order
 from .._testing.process import crawl_together
 from ..components import RobotsMiddleware
 from ..exceptions import UsageReserved
@@ -65,6 +67,8 @@ class Options(NamedTuple):
     #: The name and content of a robots.txt that stands for every origin's.
     file: tuple[str, Response] | None
     arguments: dict[str, str]
+    #: The operators' pauses that stand. They hold for robots.txt too.
+    pauses: list[Order]
 
 
 class DryRun:
@@ -75,9 +79,9 @@ class DryRun:
         self.name = spider.name if spider else name or None
         #: None stands for the spider's start requests.
         self.requests: Sequence[Request | str] | None = None
-        #: For a URL with a separator in it, the URLs that end before each.
+        #: For a listed URL with a comma or the like, the shorter URLs that may have been meant.
         self.cuts: dict[str, list[str]] = {}
-        #: URLs, each with a cut whose verdict differs.
+        #: Pairs of such a URL and a shorter one, whose verdicts differ.
         self.ambiguous: list[tuple[str, str]] = []
         self.settings: dict[str, Any] = {}
         self.findings: list[Finding] = []
@@ -87,7 +91,7 @@ class DryRun:
         self.error: str | None = None
         self._urls: list[str] = []
         self._found: dict[int, list[Finding]] = {}
-        # Requests for robots.txt, which is always allowed. What counts is where they lead.
+        # A SitemapSpider's requests for robots.txt. The sitemaps listed there are checked too.
         self._sitemap_lists: set[int] = set()
         self._failures: dict[int, BaseException | None] = {}
 
@@ -138,6 +142,17 @@ class DryRun:
                 crawler.engine.crawl(self._numbered(Request(url), url))
         self._found[number] = found
 
+    def check_pauses(self, url: str) -> None:
+        """Stop a request for robots.txt or tdmrep.json, if an operator has paused its site."""
+        origin = origin_of(url)
+        for order in self._options.pauses:
+            if origin and order.covers(origin):
+                # The file is then unreachable. After an IgnoreRequest it would count as absent.
+                raise CloseSpider(
+                    f"the project has paused the site for {duration(order.seconds)}; "
+                    f"`scrapy robots resume {order.site}` lifts that"
+                )
+
     async def _compare_cuts(
         self, crawler: Crawler, request: Request, url: str, decision: Decision
     ) -> None:
@@ -149,7 +164,7 @@ class DryRun:
                     self.ambiguous.append((url, cut))
 
     async def _start(self, spider: Spider) -> AsyncIterator[Request]:
-        spider.crawler.signals.disconnect_all(signals.spider_idle)  # they could keep it open
+        spider.crawler.signals.disconnect_all(signals.spider_idle)  # one could keep it open
         for each in self.requests or ():
             request = Request(each) if isinstance(each, str) else each
             yield self._numbered(request, each if isinstance(each, str) else each.url)
@@ -244,7 +259,7 @@ def _sitemaps(state: OriginState) -> list[str]:
     return list(found) or [f"{state.origin}/"]
 
 
-class _Stop:
+class _StopAtTheGate:
     """An add-on, and the downloader middleware that it puts just ahead of RobotsMiddleware."""
 
     def __init__(self, crawler: Crawler) -> None:
@@ -252,7 +267,7 @@ class _Stop:
         self._dry_run: DryRun = vars(crawler.spidercls)["rfc9309_dry_run"]
 
     @classmethod
-    def from_crawler(cls, crawler: Crawler) -> _Stop:
+    def from_crawler(cls, crawler: Crawler) -> _StopAtTheGate:
         return cls(crawler)
 
     def update_settings(self, settings: BaseSettings) -> None:
@@ -267,7 +282,7 @@ class _Stop:
 
     async def process_request(self, request: Request) -> None:
         if HOP in request.meta:
-            return
+            return self._dry_run.check_pauses(request.meta[HOP].url)
         if (number := request.meta.get(_NUMBER)) is not None:
             await self._dry_run.judge(self._crawler, request, number)
         raise IgnoreRequest("scrapy robots check fetches nothing but robots.txt")
@@ -275,6 +290,6 @@ class _Stop:
 
 def run_all(dry_runs: list[DryRun], settings: Settings, opts: argparse.Namespace) -> None:
     jobs = [dry_run.job() for dry_run in dry_runs]
-    outcomes = crawl_together(isolated(settings, opts, Addon, _Stop), jobs)
+    outcomes = crawl_together(isolated(settings, opts, Addon, _StopAtTheGate), jobs)
     for dry_run, outcome in zip(dry_runs, outcomes, strict=True):
         dry_run.finish(outcome if isinstance(outcome, BaseException) else None)

@@ -75,7 +75,7 @@ class Finding:
         decision = self.decision
         source = decision.override or (decision.line and f"line {decision.line}")
         details: list[Any] = [
-            decision.rule and decision.rule + f" ({source})" * bool(source),
+            f"{decision.rule} ({source})" if decision.rule and source else decision.rule,
             decision.reason or (not decision.rule and "no rule matches"),
             decision.group and f"group {decision.group}",
             self.crawl_delay and f"Crawl-delay {self.crawl_delay:g} s",

@@ -1,4 +1,4 @@
-"""The project's settings, less all that would leave a trace or reach a service of its own."""
+"""The project's settings, without what would write files or reach the project's services."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`scrapy robots selftest`: the project's own settings on the paths that nobody tests."""
+"""`scrapy robots selftest`: the project's settings against outages, redirects and refusals."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class _Confinement:
 
 
 @dataclass
-class _Findings:
+class _Observations:
     has_addon: bool = False
     obeying: bool = True
     #: The URLs that the project's own settings stop.
@@ -72,16 +72,16 @@ class _SelfTest(Spider):
     name = "robots_selftest"
     cases: list[Scenario]
     sites: list[Site]
-    findings: _Findings
+    observed: _Observations
 
     async def start(self) -> AsyncIterator[Request]:
-        findings = self.findings
-        findings.has_addon = self.crawler.get_extension(ThrottleExtension) is not None
+        observed = self.observed
+        observed.has_addon = self.crawler.get_extension(ThrottleExtension) is not None
         # Scrapy's own default of False is no choice of the project's.
         chosen = self.settings.getpriority("ROBOTSTXT_OBEY") != SETTINGS_PRIORITIES["default"]
-        findings.obeying = self.settings.getbool("ROBOTSTXT_OBEY") or not chosen
+        observed.obeying = self.settings.getbool("ROBOTSTXT_OBEY") or not chosen
         for case in self.cases:
-            if case.about_robots_txt and not findings.obeying:
+            if case.about_robots_txt and not observed.obeying:
                 continue
             for path in case.requested:
                 # The sites share a host, but must not share its concurrency.
@@ -89,16 +89,16 @@ class _SelfTest(Spider):
                 yield Request(case.site.url(path), errback=self.failed, meta=meta)
 
     def parse(self, response: Any) -> None:
-        """The sites keep the record."""
+        """Each site notes what it receives, so there is nothing to do."""
 
     def failed(self, failure: Any) -> None:
         error = failure.value
         if isinstance(error, RobotsDisallowed) and getattr(error.decision, "override", None):
-            self.findings.excused.add(error.url)
+            self.observed.excused.add(error.url)
         elif isinstance(error, OriginPaused):
             config = read_config(self.settings)
             if not config.max_refusals or config.max_pause <= PAUSE:
-                self.findings.excused.add(error.url)
+                self.observed.excused.add(error.url)
 
 
 def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
@@ -106,7 +106,7 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         raise UsageError("selftest takes no arguments")
     browser, remote = "http" in rendering_schemes(settings), any(map(settings.get, _REMOTE))
     sites: list[Site] = []
-    findings = _Findings()
+    observed = _Observations()
     with ExitStack() as open_sites:
 
         def start(*script: Any) -> Site:
@@ -115,9 +115,9 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
 
         cases = scenarios(start, browser and not remote)
         confined = isolated(settings, opts, Isolation, _Confinement)
-        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "findings": findings})
-    tested = [case for case in cases if findings.obeying or not case.about_robots_txt]
-    faults = {case.name: case.fault(findings.excused, findings.obeying) for case in tested}
+        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "observed": observed})
+    tested = [case for case in cases if observed.obeying or not case.about_robots_txt]
+    faults = {case.name: case.fault(observed.excused, observed.obeying) for case in tested}
     print(f"{'Case':<26} {'Expected':<20} Result")
     for case in cases:
         result = "skipped: ROBOTSTXT_OBEY is False"
@@ -129,11 +129,11 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         print(f"{'browser':<26} {'':<20} skipped: {why}")
     failed = sum(map(bool, faults.values()))
     print(f"\n{len(tested) - failed} passed, {failed} failed")
-    if not findings.obeying:
+    if not observed.obeying:
         print("ROBOTSTXT_OBEY is False, so robots.txt is ignored and only the throttle was tested.")
     if settings["RFC9309_MODE"] == "observe":
         print("RFC9309_MODE is 'observe', so crawls enforce nothing. This tested 'enforce'.")
-    if not findings.has_addon:
+    if not observed.has_addon:
         print('The add-on is not enabled. Set ADDONS = {"scrapy_rfc9309.Addon": 100}.')
     elif failed:
         print("Add -L DEBUG to see the crawl.")

@@ -44,7 +44,8 @@ def _read_lines(text: str, *, listed: bool) -> Urls:
             try:
                 urls.append(_read_line(line, listed))
             except ValueError as error:
-                raise UsageError(f"line {number}: " * listed + f"{line!r} {error}") from None
+                where = f"line {number}: " if listed else ""
+                raise UsageError(f"{where}{line!r} {error}") from None
     return urls
 
 

@@ -108,7 +108,7 @@ class UnusedEntries:
         """A limit has selected a request that was then given up, though no `Sent` names it."""
         for name, entry in list(self._unused.items()):
             selector = entry.selector
-            if selector.selects(request.agent, request.origin) and (
+            if entry.selects(request.agent, request.origin) and (
                 "path" not in entry.given
                 or any(selector.decide(each) is not None for each in targets_of(request.site_url))
             ):

@@ -12,7 +12,7 @@ from scrapy_rfc9309._commands.diff import diff
 from scrapy_rfc9309._commands.url_list import read_list
 from scrapy_rfc9309.testing import Reply
 
-from ..support import CLOSED, PRIVATE, crawl, make_project, scrapy_command
+from ..support import CLOSED, PRIVATE, crawl, free_port, make_project, scrapy_command
 
 LOG = {"RFC9309_AUDIT_LOG": "audit.jsonl", "RFC9309_UNREACHABLE_WAIT": 0, "RETRY_TIMES": 0}
 TDMREP = "/.well-known/tdmrep.json"
@@ -227,3 +227,20 @@ def test_against_with_a_spider_takes_its_runs_and_its_present_overrides(site, tm
 def test_an_agent_of_star_has_no_group_of_its_own(site):
     shop = site("User-agent: Scrapy\nAllow: /\n" + CLOSED)
     assert [check(shop.url(), *agent).returncode for agent in ([], ["--agent", "*"])] == [0, 3]
+
+
+def test_a_site_that_an_operator_has_paused_is_not_asked(site, tmp_path):
+    make_project(tmp_path, "", "")
+    paused, other = site(), site()
+    moved = site(Reply(301, headers={"Location": paused.url("/robots.txt")}))
+    assert scrapy_command(".", "robots", "pause", paused.url(), "2h").returncode == 0
+    done = check(paused.url(), moved.url(), other.url(), "--format", "json")
+    assert [verdict for *_, verdict in verdicts(done)] == ["unreachable", "unreachable", "allowed"]
+    assert not paused.hits and "scrapy robots resume" in done.stdout
+    scrapy_command(".", "robots", "resume", paused.url())
+    assert check(paused.url()).returncode == 0
+
+
+def test_a_store_that_cannot_be_reached_does_not_stop_a_check(site):
+    done = check(site().url(), "-s", f"RFC9309_STORE=redis://127.0.0.1:{free_port()}")
+    assert done.returncode == 0 and "pauses are not known" in done.stderr

@@ -1,6 +1,8 @@
 """`scrapy robots check` and `selftest`, and Scrapy's own commands."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -181,3 +183,10 @@ def test_scrapy_check_runs_contracts_through_the_gate(site, tmp_path):
     make_project(tmp_path, spider=SPIDER.format(url=shop.url()))
     assert scrapy_command(".", "check").returncode == 0
     assert [hit.path for hit in shop.hits] == ["/robots.txt", "/"]
+
+
+def test_only_a_report_imports_jinja2():
+    modules = ["components", *(f"_commands.{name}" for name in ("check", "control", "selftest"))]
+    code = "".join(f"import scrapy_rfc9309.{name}\n" for name in modules)
+    code += "import sys; print('jinja2' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -152,7 +152,7 @@ def delays(origin: Row) -> list[str]:
     if rate and rate * gap < 0.99:  # otherwise the gap was the limit
         lines.append(f"held to {per_second(rate)} at its slowest")
     if origin["outages"]:
-        lines.append(f"robots.txt failed {counted(origin['outages'], 'time')}")
+        lines.append(f"robots.txt failed {_times(origin['outages'])}")
     if slow := origin["slow_responses"]:
         mean = duration(origin["slow_seconds"] / slow)
         lines.append(f"{counted(slow, 'slow response')}, of {mean} on average")
@@ -173,7 +173,7 @@ def facts(origin: Row) -> dict[str, str]:
         found["pauses"] = f"shared by {origin['scope']}"
     if times := origin["quotas_used_up"]:
         size = f" of {origin['quota_limit']}" if origin["quota_limit"] else ""
-        found["quota"] = f"announced quota{size} used up {counted(times, 'time')}"
+        found["quota"] = f"announced quota{size} used up {_times(times)}"
     if origin["tdmrep_status"]:
         found["tdmrep.json"] = f"answered {origin['tdmrep_status']}"
     return found
@@ -299,6 +299,10 @@ def _control_line(order: Row) -> str:
         line += f" of {rate if isinstance(rate, str) else per_second(rate)}"
     line += f" at {moment(order['time'])}"
     return f"{line}: {order['reason']}" if order["reason"] else line
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
 
 
 def _as_json(entry: object) -> str:
