@@ -19,7 +19,7 @@ from ._robots.rules.parser import Decision, Rules
 from ._robots.usage import Preference, combine
 from ._scrapy.components.extension import crawl_of
 from ._stores.orders import Order
-from ._throttle.own.control import read_site
+from ._throttle.own.live_orders import read_site
 from .exceptions import RobotsUnreachable
 
 _NO_ROBOTS_TXT = Decision(allowed=True, reason="only http, https and ftp URLs have a robots.txt")

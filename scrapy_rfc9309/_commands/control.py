@@ -35,8 +35,8 @@ from .._stores.orders import (
 )
 from .._stores.project import project_file
 from .._stores.secret import concealed, secret_of
-from .._throttle.own.control import LIMIT_NAME, origins_under, read_site, scopes_of
 from .._throttle.own.entries import read_limits, read_rates
+from .._throttle.own.live_orders import LIMIT_NAME, origins_under, read_site, scopes_of
 from .._throttle.own.status import SNAPSHOT_KEYS, STATUS_KEYS, Snapshot, Status, allowances_of
 from .actions import ACTIONS
 

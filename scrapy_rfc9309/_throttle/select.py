@@ -16,9 +16,9 @@ from .announced import AnnouncedQuota
 from .credentials import credential_of
 from .limit import Limit, Permit
 from .limits import CrawlDelay, Delay, LearnedRate, Pause
-from .own.control import Control
 from .own.entries import Entry
 from .own.limits import Context
+from .own.live_orders import Control
 from .own.matching import OwnLimits
 from .quotas import Quotas
 from .scope_names import scope_of
@@ -64,7 +64,7 @@ class Selector:
             limits += scope.quotas.of(permit)
         if self.own:
             limits += self.own.limits_of(request)
-        if self.control and self.control.limits:
+        if self.control and self.control.has_orders():
             limits += self.control.limits_of(request)
         return tuple(limits)
 

@@ -17,7 +17,18 @@ from scrapy_rfc9309._stores.orders import Order, change_orders
 from scrapy_rfc9309._stores.project import Folders, ProjectStore
 from scrapy_rfc9309._stores.schema import PaceUpdate
 
-from ..support import PRIVATE, assert_spaced, crawl, delay, finish, pages, refusal, start, until
+from ..support import (
+    PRIVATE,
+    Probe,
+    assert_spaced,
+    crawl,
+    delay,
+    finish,
+    pages,
+    refusal,
+    start,
+    until,
+)
 from .test_store_client import CAUSE, ORIGIN, connect, eventually, on_loop
 from .test_stores import run, spoil
 
@@ -165,6 +176,21 @@ def test_a_job_that_is_killed_and_moved_keeps_its_pause(site, worker):
     shutil.rmtree(".scrapy")
     crawl([shop.url("/2")], JOBDIR="moved", RFC9309_MAX_PAUSE=60)
     assert len(shop.pages) == 1
+
+
+@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs a list of open files")
+def test_the_folders_files_are_complete_and_closed_before_spider_closed(site):
+    class Tidy(Probe):
+        def closed(self, reason):
+            self.open_files = [os.path.realpath(each) for each in Path("/proc/self/fd").iterdir()]
+            shutil.copytree("job", "moved")
+
+    shop = site("", {"*": refusal(7200)})
+    outcome = crawl([shop.url()], spider=Tidy, JOBDIR="job", HTTPCACHE_ENABLED=True)
+    folders = os.path.realpath("job/rfc9309"), os.path.realpath(".scrapy/httpcache/rfc9309")
+    assert not [each for each in outcome.spider.open_files if each.startswith(folders)]
+    with closing(open_store("sqlite:///moved/rfc9309.sqlite")) as store:
+        assert store.keys("pause:") and store.keys("robots:")
 
 
 def test_a_folders_file_needs_no_write_ahead_log_and_a_cache_holds_only_copies(site):

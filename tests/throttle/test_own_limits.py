@@ -242,6 +242,18 @@ def test_nothing_is_sent_once_the_wall_clock_has_left_the_hours(site, monkeypatc
     assert len(shop.pages) == 1 and not outcome.errors
 
 
+def test_a_waiting_crawl_goes_on_when_the_machine_wakes_within_the_hours(site, monkeypatch):
+    def jump(hit):
+        set_wall_clock(monkeypatch, 4)
+        return Reply()
+
+    closed = site()
+    other = site("", {"/page/0": Reply(delay=0.3), "/page/1": jump}, host="127.0.0.2")
+    settings = limits({"host": "127.0.0.1", "hours": hours_from(SkippingClock(), 3, 5)})
+    crawl(pages(closed, 2) + pages(other, 2), CONCURRENT_REQUESTS_PER_DOMAIN=1, **settings)
+    assert len(served(closed)) == 2 and closed.hits[0].time > other.pages[1].time
+
+
 def test_only_the_workers_of_one_store_give_a_login_the_same_name(site, tmp_path):
     quota = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1"}
     shop, names = site("", {"*": Reply(headers=quota)}), []

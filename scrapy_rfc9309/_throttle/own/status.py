@@ -16,9 +16,9 @@ from ..._stores.base import IMPLAUSIBLE, Command, Entry, hold
 from ..._stores.memory import is_count
 from ..._stores.orders import Order
 from ..._stores.schema import read_rate
-from .control import LIMIT_NAME, origins_under
 from .entries import Entry as LimitEntry
 from .entries import read_rates
+from .live_orders import LIMIT_NAME, origins_under
 
 #: Starts the key under which a running crawl says what waits in it.
 SNAPSHOT_KEYS = "crawl:"

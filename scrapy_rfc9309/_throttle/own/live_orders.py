@@ -65,11 +65,6 @@ class Control:
         self._store.on_order = lambda host: self._clock.spawn(self._sync(host))
         self._store.call_on_return(self._read_again)
 
-    limits = True
-
-    async def refresh(self) -> None:
-        pass
-
     def start(self) -> None:
         """Report the orders that are in force, and from now on each change."""
         self._started = True
@@ -77,6 +72,9 @@ class Control:
             for standing in self._in_force(host):
                 if standing.limit:
                     self._report(standing, standing.order.origin)
+
+    def has_orders(self) -> bool:
+        return bool(self._standing)
 
     def needs_reading(self, request: OutgoingRequest) -> bool:
         if self._knows_all or not self._store.connected:
@@ -88,8 +86,11 @@ class Control:
             await self._sync(site_of(origin)[0])
 
     def limits_of(self, request: OutgoingRequest) -> Iterator[Limit]:
-        origins = _origins_of(request) if self._standing else ()
-        covering = {id(each): (each, at) for at in origins for each in self._covering(at)}
+        covering = {
+            each.order.id: (each, origin)
+            for origin in _origins_of(request)
+            for each in self._covering(origin)
+        }
         for standing, origin in covering.values():
             if standing.limit:
                 self._report(standing, origin)
@@ -159,6 +160,8 @@ class Control:
         now, before = self._clock.now(), {each.order.id: each for each in self._in_force(host)}
         new = {e.id: self._stand(e, now) for e in orders if e.id not in before}
         self._standing[host] = [new.get(each.id) or before.pop(each.id) for each in orders]
+        if not orders:
+            del self._standing[host]
         slots, lifted = {order.slot for order in orders}, set[str]()
         for order, until, limit, reported in before.values():
             self._unsaved.discard(order.id)
