@@ -5,11 +5,12 @@ from __future__ import annotations
 import heapq
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from math import inf
+from statistics import fmean
 
 from scrapy_rfc9309._throttle.answers import read_answer
 from scrapy_rfc9309._throttle.pace import Pace, Try
@@ -217,16 +218,23 @@ def rows() -> dict[str, tuple[Callable[[Limit], Limiter], Limit]]:
     }
 
 
+def _means(results: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    used, refused = zip(*results, strict=True)
+    return fmean(used), fmean(refused)
+
+
 def main(seeds: int = 5, seconds: int = 600) -> None:
     print("| Limiter (used, refused) | Bare 429 | Retry-After: 1 | Retry-After: 10 | Bare 503 |")
     print("|---|---|---|---|---|")
+    table: dict[str, list[tuple[float, float]]] = {}
     for name, (make, limit) in rows().items():
-        cells = []
+        table[name] = []
         for status, wait in ((429, None), (429, 1), (429, 10), (503, None)):
             runs = [simulate(make, limit, wait, seconds, seed, status) for seed in range(seeds)]
-            used, refused = (sum(column) / len(runs) for column in zip(*runs, strict=True))
-            cells.append(f"{used:.0%}, {refused:.1%}")
-        print(f"| {name} | {' | '.join(cells)} |")
+            table[name].append(_means(runs))
+    table["Mean"] = [_means(column) for column in zip(*table.values(), strict=True)]
+    for name, cells in table.items():
+        print(f"| {name} | {' | '.join(f'{used:.1%}, {refused:.1%}' for used, refused in cells)} |")
 
 
 if __name__ == "__main__":

@@ -196,6 +196,29 @@ def test_one_long_retry_after_does_not_slow_the_crawl_for_as_long_again():
     assert Crawl(server, pages=2000).run().took < 3000 + 100
 
 
+def test_refusals_that_no_rate_avoids_do_not_bring_the_crawl_to_a_halt():
+    chance = random.Random(1)
+    crawl = Crawl(failing(lambda *_: chance.random() < 0.05, 429), pages=1000, concurrency=1).run()
+    assert not crawl.lost and crawl.took < 1000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_limiter_with_a_large_burst_is_not_taken_for_scattered_503s(seed):
+    _, refused = simulate(partial(token_bucket, burst=200), steady(20), None, 200, seed, 503)
+    assert refused <= 0.05
+
+
+def test_an_idle_hour_is_not_taken_for_a_limiters_window():
+    pace = Pace()
+    pace.set_rate(0, 10, 11, 1)
+    for now, answer in [*((n, SERVED) for n in range(10)), (3600, refusal()), (3602, refusal())]:
+        pace.sent(now)
+        pace.answered(now + 0.1, Try(now), answer)
+    pace.sent(3605)
+    pace.answered(3605.1, Try(3605), SERVED)
+    assert 5 < pace.rate < 10
+
+
 def test_a_site_that_answers_only_503_ends_soon():
     crawl = Crawl(lambda *_: (503, {}), pages=10).run()
     assert len(crawl.lost) == 10 and crawl.hits[-1][0] < 30
