@@ -1,4 +1,4 @@
-"""The totals of a running crawl: its finish reason, and which origins got in its way."""
+"""How a running crawl's requests have ended, which gives its finish reason."""
 
 from __future__ import annotations
 
@@ -8,22 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._base.requests import Kind, OutgoingRequest
-from .._base.text import duration
-from .._events import (
-    Answered,
-    Delivered,
-    GaveUp,
-    LeftQueued,
-    LeftWaiting,
-    Outage,
-    Paused,
-    Sent,
-    Stopped,
-)
+from .._events import Delivered, GaveUp, LeftQueued, LeftWaiting, Stopped
 from . import ends
-from .phrases import counted
 
-_ORIGINS_KEPT, _ORIGINS_SHOWN, _FAILURES_KEPT = 10_000, 10, 100_000
+_FAILURES_KEPT = 100_000
 _SERVED_MARK = "rfc9309.served"
 
 
@@ -38,8 +26,6 @@ class Outcome:
         self.ends: ends.Ends = Counter()
         # By fingerprint. An errback may send a failed request again, which replaces its end.
         self._failures: dict[str, str] = {}
-        # What happened at each origin, as a noun to count and the words that follow it.
-        self._origins: dict[str, Counter[tuple[str, str]]] = {}
         self._mark = Path(jobdir, _SERVED_MARK) if jobdir else None
         self._job_had_pages = bool(self._mark and self._mark.exists())
         #: The pages of the earlier runs of a job that they left unfinished.
@@ -55,8 +41,6 @@ class Outcome:
 
     def on_delivered(self, event: Delivered) -> None:
         end = ends.end_of_response(event.request.site_url, event.status, event.blocked)
-        if end == ends.BLOCKED:
-            self._note(event.request.origin, "request", ends.WORDS[end])
         self.responses += not event.blocked
         # A redirect that nothing followed is the page that the callback asked for.
         self._ended(event.request, ends.SERVED if end == ends.REDIRECTED else end)
@@ -70,31 +54,12 @@ class Outcome:
             self.left_queued += backlog.requests
         if event.outcome:
             self.ends[event.outcome] += backlog.requests
-        self._note(backlog.origin, "request", "still waiting at the close", backlog.requests)
 
     def on_left_queued(self, event: LeftQueued) -> None:
         for each in event.backlogs:
             self.left_queued += each.requests
             if not each.own:
                 self.ends[ends.UNREACHABLE if each.outage else ends.GIVEN_UP] += each.requests
-            self._note(each.origin, "request", "left in the queue", each.requests)
-
-    def on_outage(self, event: Outage) -> None:
-        self._note(event.origin, "failed attempt", "to fetch robots.txt")
-
-    def on_sent(self, event: Sent) -> None:
-        if event.spacing and event.spacing.gap:
-            self._note(event.request.origin, "request", f"sent {duration(event.spacing.gap)} apart")
-        elif event.rate:
-            self._note(event.request.origin, "request", "sent at a limited rate")
-
-    def on_answered(self, event: Answered) -> None:
-        if event.refused:
-            self._note(event.request.origin, "refusal")
-
-    def on_paused(self, event: Paused) -> None:
-        if event.began:
-            self._note(event.origin, "pause")
 
     def lockout(self) -> str | None:
         """Return the finish reason of a crawl that was shut out and got no page."""
@@ -110,23 +75,12 @@ class Outcome:
             return None
         return ends.LOCKOUTS[max(ends.NOT_SENT, key=self.ends.__getitem__)]
 
-    def summary(self) -> list[str]:
-        ranked = sorted(self._origins.items(), key=lambda item: -item[1].total())
-        lines = []
-        for origin, counts in ranked[:_ORIGINS_SHOWN]:
-            parts = (f"{counted(n, noun)} {words}".rstrip() for (noun, words), n in counts.items())
-            lines.append(f"{origin}: {', '.join(parts)}")
-        if len(ranked) > _ORIGINS_SHOWN:
-            lines.append(f"and {counted(len(ranked) - _ORIGINS_SHOWN, 'more origin')}")
-        return lines
-
     def close(self, queued: int | None) -> None:
         pages = self.ends[ends.SERVED]
         if self._mark and (pages or self._job_had_pages):
             self._mark.write_text(str(self.earlier_pages + pages if queued else 0))
 
     def _not_sent(self, request: OutgoingRequest, end: str) -> None:
-        self._note(request.origin, "request", ends.WORDS[end])
         if request.kind is Kind.PAGE and self._enforcing:
             self._ended(request, end)
 
@@ -138,10 +92,3 @@ class Outcome:
                 self.ends[earlier] -= 1
             if end in ends.FAILURES and len(self._failures) < _FAILURES_KEPT:
                 self._failures[fingerprint] = end
-
-    def _note(self, origin: str, noun: str, words: str = "", amount: int = 1) -> None:
-        if origin not in self._origins:
-            if len(self._origins) >= _ORIGINS_KEPT:
-                origin = "other origins"
-            self._origins.setdefault(origin, Counter())
-        self._origins[origin][noun, words] += amount

@@ -79,10 +79,6 @@ class Reports:
             log.warning(line)
         if lockout := outcome.lockout():
             log.error(f"The crawl got no page, because {ends.LOCKOUT_WORDS[lockout]} ({lockout})")
-        if lines := outcome.summary():
-            log.info("Origins that refused or delayed this crawl:", *lines)
-        else:
-            log.info("No origin refused or delayed this crawl")
 
     def close(self, reason: str) -> None:
         self.pauses.close()

@@ -31,7 +31,7 @@ def test_a_pause_from_an_earlier_run_names_the_way_out(site, caplog):
     shop, store = site("", {"*": refusal(86400)}), {"RFC9309_STORE": "sqlite:///store.db"}
     crawl([shop.url()], **store)
     assert "for 24 h, until 20" in caplog.text and "Raise RFC9309_MAX_PAUSE" in caplog.text
-    assert "1 pause," in caplog.text and "--forget" not in caplog.text
+    assert "--forget" not in caplog.text
     crawl([shop.url()], **store)
     assert "An earlier run" in caplog.text
     assert f"`scrapy robots resume {shop.url('')} --forget`" in caplog.text

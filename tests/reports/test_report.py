@@ -151,7 +151,7 @@ def test_a_star_is_expanded_where_the_shell_has_not():
 
 
 @pytest.mark.parametrize("half", ["", '{"type":"se'])
-def test_a_killed_run_is_read_with_partial_and_mended_by_a_later_run(half):
+def test_a_killed_run_is_read_with_partial_and_cleared_by_a_later_run(half):
     log = Log().get("/")
     log.path.write_text(log.path.read_text() + half)
     assert report().returncode == 1 and "--partial" in report().stderr
@@ -166,7 +166,7 @@ def test_a_killed_run_is_read_with_partial_and_mended_by_a_later_run(half):
     assert as_json()["origins"][0]["pages"] == 2
 
 
-def test_a_worker_that_ran_beside_a_killed_one_mends_nothing():
+def test_a_worker_that_ran_beside_a_killed_one_clears_nothing():
     killed = Log()
     Log("b", 1001).close()
     killed.wait(5).get("/")

@@ -68,7 +68,7 @@ def test_a_good_run_does_not_hide_a_bad_one_after_it():
 
 
 @pytest.mark.parametrize("ends", [[None, None], [200, "given up", "given up"], ["disallowed"]])
-def test_a_later_run_mends_only_the_origins_that_gave_it_pages(ends):
+def test_a_later_run_clears_only_the_origins_that_gave_it_pages(ends):
     lockout = {"lockout": "robots_disallowed"} if ends == ["disallowed"] else {}
     run(ends).close(**lockout)
     code = report().returncode
@@ -79,13 +79,13 @@ def test_a_later_run_mends_only_the_origins_that_gave_it_pages(ends):
     assert report().returncode == 0
 
 
-def test_a_dead_link_does_not_fail_a_run_whose_other_origins_are_mended():
+def test_a_dead_link_does_not_fail_a_run_whose_other_origins_have_recovered():
     for name, time in [("a", 1000), ("b", 2000)]:
         run([200] * 3, name, time).get(f"{OTHER}/", None).close()
     assert report().returncode == 0
 
 
-def test_a_run_on_another_site_does_not_mend_a_killed_one():
+def test_a_run_on_another_site_does_not_clear_a_killed_one():
     run([200])
     run([200], "b", 2000, OTHER).close()
     assert report().returncode == 1

@@ -11,11 +11,12 @@ from .runs import Run
 
 _ERRORS = (*ends.FAILURES, ends.CLIENT_ERROR)
 _ENDS = """
-    SELECT crawl, ended, (crawl, origin) IN recovered_by_later_crawl, sum(requests)
-    FROM crawl_request WHERE page AND ended != 'unsent' GROUP BY 1, 2, 3"""
+    SELECT crawl, ended, recovered, sum(requests)
+    FROM crawl_request LEFT JOIN recovered_by_later_crawl USING (crawl, origin)
+    WHERE page AND ended != 'unsent' GROUP BY 1, 2, 3"""
 _UNSENT = """
-    SELECT crawl, sum(in_turn), sum(queued * ((crawl, origin) NOT IN recovered_by_later_crawl))
-    FROM unsent GROUP BY crawl"""
+    SELECT crawl, sum(in_turn), sum(queued * (recovered IS NULL))
+    FROM unsent LEFT JOIN recovered_by_later_crawl USING (crawl, origin) GROUP BY crawl"""
 
 
 class Crawl:

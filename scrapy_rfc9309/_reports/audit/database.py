@@ -36,8 +36,9 @@ class Database:
         self._db = sqlite3.connect("")
         self.execute, self.close = self._db.execute, self._db.close
         self.runs: list[Run] = []
-        #: Each origin's number.
+        #: Each origin's number, and the reverse.
         self.origins: dict[str, int] = {}
+        self.origin_names: list[str] = []
         #: The project's own limits that selected a request, and whether that was in a trial run.
         self.entries: list[tuple[Entry, bool]] = []
         #: The names of the entries that this release or this machine cannot read.
@@ -55,6 +56,7 @@ class Database:
             except CutShort as error:
                 self.cut_short.append(error)
             loader.flush()
+        self.origin_names = list(self.origins)
         number_crawls(self.runs)
         self.insert("run", [run.columns() for run in self.runs])
         self._run_script("requests.sql")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, groupby
 from operator import itemgetter
@@ -25,9 +26,9 @@ _OPEN_CHANGES = """
         UNION ALL SELECT counter, answered, -1 FROM exchange WHERE entry = ?1
     ) ORDER BY counter, time, change"""
 _SENDS_AND_RESPONSES = """
-    SELECT run, url, time, counter FROM counted WHERE entry = ?
-    UNION ALL SELECT run, url, time, NULL FROM step WHERE status AND NOT cached
-    ORDER BY run, url, time, counter DESC"""
+    SELECT run, url, time, entry, counter FROM counted WHERE entry IN ({})
+    UNION ALL SELECT run, url, time, NULL, NULL FROM step WHERE status AND NOT cached
+    ORDER BY run, url, time, entry DESC"""
 
 
 def read_limits_kept(db: Database) -> list[Row]:
@@ -37,6 +38,8 @@ def read_limits_kept(db: Database) -> list[Row]:
     """
     db.execute("CREATE INDEX counted_by_entry ON counted (entry)")
     db.execute("CREATE TABLE exchange (run, entry, counter, sent, answered)")
+    db.insert("exchange", _exchanges(db))
+    db.execute("CREATE INDEX exchange_by_entry ON exchange (entry, run)")
     rows = [row for number in range(len(db.entries)) for row in _rows_of(db, number)]
     return sorted(rows, key=lambda row: (row["mode"] != "enforce", not row["exceeded"]))
 
@@ -59,7 +62,6 @@ def _rows_of(db: Database, number: int) -> Iterator[Row]:
         most = max(accumulate(db.column(_WINDOW_CHANGES, number, rate.seconds - _ROUNDING)))
         yield row("rate", rate.text, most, rate.requests)
     if entry.concurrency:
-        db.insert("exchange", _exchanges(db, number))
         most = max(accumulate(db.column(_OPEN_CHANGES, number)), default=1)
         yield row("concurrency", entry.concurrency, most, entry.concurrency)
     if hours := entry.hours:
@@ -67,15 +69,18 @@ def _rows_of(db: Database, number: int) -> Iterator[Row]:
         yield row("hours", hours.text, sum(_is_outside(hours, time) for time in times), 0)
 
 
-def _exchanges(db: Database, number: int) -> Iterator[tuple[object, ...]]:
+def _exchanges(db: Database) -> Iterator[tuple[object, ...]]:
     """Pair each response with the last send of its URL. An earlier one may have failed."""
-    for (run, _), records in groupby(db.execute(_SENDS_AND_RESPONSES, [number]), itemgetter(0, 1)):
-        unanswered = []
-        for _, _, time, counter in records:
-            if counter is not None:
-                unanswered.append((counter, time))
-            elif unanswered:
-                counter, sent = unanswered.pop()
+    limited = ",".join(str(n) for n, (entry, _) in enumerate(db.entries) if entry.concurrency)
+    found = db.execute(_SENDS_AND_RESPONSES.format(limited)) if limited else ()
+    for (run, _), records in groupby(found, itemgetter(0, 1)):
+        unanswered: defaultdict[int, list[tuple[object, float]]] = defaultdict(list)
+        for _, _, time, entry, counter in records:
+            if entry is not None:
+                unanswered[entry].append((counter, time))
+                continue
+            for number, sends in unanswered.items():
+                counter, sent = sends.pop() if sends else (None, time)
                 if time - sent > _ROUNDING:
                     yield run, number, counter, sent, time - _ROUNDING / 2
 

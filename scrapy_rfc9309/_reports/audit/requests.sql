@@ -11,7 +11,6 @@ FROM (
 )
 GROUP BY origin, run;
 CREATE INDEX visit_by_origin ON visit (origin, run);
-CREATE INDEX visit_by_run ON visit (run);
 
 -- When a spider last got pages from an origin. That clears its earlier failures there.
 CREATE TABLE last_success AS
@@ -21,10 +20,11 @@ WHERE answered AND got_pages
 GROUP BY origin, spider;
 CREATE INDEX last_success_by_origin ON last_success (origin, spider);
 
-CREATE VIEW recovered_by_later_crawl AS
-SELECT DISTINCT run.crawl, origin
+CREATE TABLE recovered_by_later_crawl AS
+SELECT DISTINCT run.crawl AS crawl, origin, 1 AS recovered
 FROM visit JOIN run USING (run) JOIN last_success USING (origin, spider)
 WHERE last_success.crawl > run.crawl;
+CREATE INDEX recovered_by_origin ON recovered_by_later_crawl (origin, crawl);
 
 -- The runs that a whole run of their spider has followed. A fleet's runs overlap instead.
 CREATE INDEX run_by_spider ON run (spider, started);
@@ -43,22 +43,29 @@ EXCEPT SELECT run FROM visit JOIN run USING (run) JOIN last_success USING (origi
 WHERE closed_start >= stopped
 EXCEPT SELECT run FROM followed WHERE run NOT IN (SELECT run FROM visit);
 
--- For each run that left requests in a persistent queue, what the last run of the same job left
--- there. It is NULL if no run has gone on with the job. A JOBDIR has one run at a time, and a run
--- that found nothing to send has no origin by which to tell its job.
+-- Two runs of a spider seem to work on one job if they have a link in common: an origin, or their
+-- crawl. A run that found nothing to send has no origin, so it may belong to any job.
+CREATE TABLE linked AS
+SELECT *, link != 'any' OR NOT has_records AS may_follow FROM (
+    SELECT run, origin AS link FROM visit
+    UNION ALL SELECT run, 'crawl ' || crawl FROM run
+    UNION ALL SELECT run, 'any' FROM run
+)
+JOIN run USING (run) WHERE queued IS NOT NULL;
+CREATE INDEX linked_by_end ON linked (link, spider, may_follow, stopped, run);
+
+-- For each run that left requests in a persistent queue, what the last run of its job left there.
+-- That is NULL if no run has gone on with the job. A JOBDIR has one run at a time.
 CREATE TABLE job AS
-SELECT run, crawl, queued, (
-    SELECT later.queued FROM run AS later
-    WHERE later.spider = earlier.spider AND later.queued IS NOT NULL
-    AND (later.stopped, later.run) > (earlier.stopped, earlier.run)
-    AND NOT (earlier.jobdir AND later.started < earlier.stopped)
-    AND (later.crawl = earlier.crawl OR NOT later.has_records OR EXISTS (
-        SELECT 1 FROM visit AS a JOIN visit AS b USING (origin)
-        WHERE a.run = earlier.run AND b.run = later.run
-    ))
-    ORDER BY later.stopped DESC, later.run DESC
-) AS queued_later
-FROM run AS earlier WHERE queued;
+SELECT earlier.run, earlier.crawl, earlier.queued, last.queued AS queued_later, max(last.stopped)
+FROM linked AS earlier LEFT JOIN run AS last ON last.run = (
+    SELECT run FROM linked
+    WHERE link = earlier.link AND spider = earlier.spider AND may_follow = 1
+    AND (stopped, run) > (earlier.stopped, earlier.run)
+    AND NOT (earlier.jobdir AND started < earlier.stopped)
+    ORDER BY stopped DESC, run DESC
+)
+WHERE earlier.queued GROUP BY earlier.run;
 
 -- What is still queued for each origin. Workers that share a queue report the same requests, so
 -- only a spider's last report counts, and only until another of its runs goes on at the origin.
@@ -82,6 +89,7 @@ FROM (
 )
 JOIN run USING (run)
 GROUP BY crawl, origin;
+CREATE INDEX unsent_by_origin ON unsent (origin, crawl);
 
 -- How each request ended in each crawl. With max(), SQLite takes the other columns from the same
 -- row. A run that has not closed may still get an answer within Scrapy's default time-out.
@@ -117,8 +125,9 @@ FROM waiting JOIN run USING (run)
 WHERE outcome IN ('given-up', 'unreachable');
 
 INSERT INTO request
-SELECT origin, request, time, step, page, requests, ended FROM crawl_request
-WHERE step IS NULL AND (crawl, origin) NOT IN recovered_by_later_crawl;
+SELECT origin, request, time, step, page, requests, ended
+FROM crawl_request LEFT JOIN recovered_by_later_crawl USING (crawl, origin)
+WHERE step IS NULL AND recovered IS NULL;
 
 -- What enforcing would have forbidden in a trial run.
 CREATE TABLE would_forbid AS

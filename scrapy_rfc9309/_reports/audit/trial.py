@@ -37,12 +37,14 @@ _END_AT_CONCURRENCY = """
 
 def if_enforced(db: Database, run: int) -> Row:
     """Call `read_limits_kept` first. Origins are crawled side by side, so the slowest counts."""
+    for table in ("step", "send", "counted"):
+        db.execute(f"CREATE INDEX IF NOT EXISTS {table}_by_run ON {table} (run)")
     last_send = db.value("SELECT max(time) FROM send WHERE run = ?", run) or 0
 
     def longer_until(end: float | None) -> float:
         return round(max((end or 0) - last_send, 0), 1)
 
-    names = list(db.origins)
+    names = db.origin_names
     slowest, end = db.execute(_END_AT_CRAWL_DELAY, [run]).fetchone()
     limits_end, limit = max(_ends_within_limits(db, run), default=(0, None))
     return {
