@@ -7,19 +7,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from scrapy_rfc9309._stores.base import hold
+from scrapy_rfc9309._stores.base import Command, Verb, hold
+from scrapy_rfc9309._stores.schema import PaceUpdate
 from scrapy_rfc9309._stores.sqlite import SQLiteStore
 
+from .test_faults import spend
+from .test_store_client import CAUSE, ORIGIN, connect, eventually, on_loop
 from .test_stores import run
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, connect = SimpleNamespace(step=0), sqlite3.connect
+    clock, connect, real = SimpleNamespace(step=0), sqlite3.connect, time.time
+    monkeypatch.setattr(time, "time", lambda: real() + clock.step)
 
     def stepped(*args, **options):
         db = connect(*args, **options)
-        db.create_function("julianday", 1, lambda _: (time.time() + clock.step) / 86400 + 2440587.5)
+        db.create_function("julianday", 1, lambda _: time.time() / 86400 + 2440587.5)
         return db
 
     monkeypatch.setattr(sqlite3, "connect", stepped)
@@ -35,35 +39,32 @@ def left(store):
     return entry and round(entry[1], -1)
 
 
-@pytest.mark.parametrize("step", [-1e9, -120, 60, 1e6])
-def test_a_step_changes_no_wait_for_running_crawls_or_for_the_next(clock, step):
-    with opened() as one, opened() as other:
-        run(one, "WRITE", "pause", b"", 100)
-        clock.step = step
-        assert left(one) == 100
-        one.news()
-        assert left(other) == 100
-        other.news()
-        with opened() as late:
-            assert left(one) == left(other) == left(late) == 100
-        clock.step = 2 * step
-    with opened() as later:
-        assert left(later) == 100
-
-
-@pytest.mark.parametrize("step", [-3600, 3600])
-def test_a_step_neither_frees_nor_prolongs_a_full_window(clock, step):
+def test_a_clock_set_back_changes_no_wait_of_a_running_crawl(clock):
     spend = hold("window", "worker", 3, 60, capacity=3, window=60)
     with opened() as store:
-        store.run([spend])
-        clock.step = step
+        store.run([Command(Verb.WRITE, "pause", b"", 100), spend])
+        clock.step = -3600
         store.news()
         ((held, wait),) = store.run([spend])
-    assert held == b"3" and 50 < wait < 70
+        assert left(store) == 100 and held == b"3" and 40 < wait < 70
 
 
-@pytest.mark.parametrize(("step", "expected"), [(-86400, 100), (60, 40), (200, None)])
-def test_between_runs_time_only_passes(clock, step, expected):
+@on_loop
+async def test_after_a_clock_is_set_forward_a_running_crawl_stores_its_waits_anew(clock):
+    async with connect("sqlite:///store.db") as running:
+        running.publish(PaceUpdate(ORIGIN, 100, CAUSE))
+        assert await spend(running, "before", 10) == 10
+        await running.ask([Command.read("anything")])
+        clock.step = 1e6
+        await eventually(lambda: running.connection)
+        await running.ask([Command.read("anything")])
+        async with connect("sqlite:///store.db") as later:
+            assert 30 < (await later.find_paces(ORIGIN))[0].seconds < 101
+            assert await spend(later, "after", 1) == 0
+
+
+@pytest.mark.parametrize(("step", "expected"), [(-100, 200), (60, 40), (200, None)])
+def test_between_runs_the_wall_clock_counts(clock, step, expected):
     with opened() as store:
         run(store, "WRITE", "pause", b"", 100)
     clock.step = step
