@@ -17,9 +17,9 @@ from scrapy_rfc9309._base.table import Table
 from scrapy_rfc9309._reports.audit.database import Database
 from scrapy_rfc9309._reports.audit.formats import render
 from scrapy_rfc9309._reports.audit.report import make_report
-from scrapy_rfc9309._robots.policy import Policy
 from scrapy_rfc9309._robots.state import OriginState, origin_table
-from scrapy_rfc9309._robots.status import RobotsFile
+from scrapy_rfc9309._rules.policy import Policy
+from scrapy_rfc9309._rules.status import RobotsFile
 
 from .child import peak_mib
 from .crawls import Row, ratio, sized

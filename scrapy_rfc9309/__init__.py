@@ -10,8 +10,8 @@ from ._api import (
     robots_status,
     robots_usage,
 )
-from ._robots.rules.parser import Decision, Rules
-from ._robots.usage import Preference
+from ._rules.parser import Decision, Rules
+from ._rules.usage import Preference
 from .exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable, UsageReserved
 
 __all__ = [

@@ -15,8 +15,8 @@ from scrapy.http import Response
 from ._admission import Attempt, Verdict
 from ._base.masking import masked
 from ._robots.reservations import page_directives, response_preferences
-from ._robots.rules.parser import Decision, Rules
-from ._robots.usage import Preference, combine
+from ._rules.parser import Decision, Rules
+from ._rules.usage import Preference, combine
 from ._scrapy.components.extension import crawl_of
 from ._stores.orders import Order
 from ._throttle.own.live_orders import read_site

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ._base.requests import OutgoingRequest
 from ._base.spacing import Spacing
-from ._robots.policy import Policy
-from ._robots.rules.parser import Decision
-from ._robots.status import FetchError, RobotsFile
+from ._requests import OutgoingRequest
+from ._rules.parser import Decision
+from ._rules.policy import Policy
+from ._rules.status import FetchError, RobotsFile
 from .exceptions import OriginPaused
 
 

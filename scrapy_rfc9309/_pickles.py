@@ -2,14 +2,14 @@
 
 import sys
 
-from ._robots.rules.parser import Decision, Rules
-from ._robots.rules.patterns import Patterns
-from ._robots.rules.wildcards import WildcardIndex
-from ._robots.usage import Preference
+from ._rules.parser import Decision, Rules
+from ._rules.patterns import Patterns
+from ._rules.usage import Preference
+from ._rules.wildcards import WildcardIndex
 
 __all__ = ["Decision", "Patterns", "Preference", "Rules", "WildcardIndex", "register"]
 
-# Releases 0.1.0 and 0.2.0 pickled the classes above under these modules.
+# Releases 0.1.0 to 0.3.0 pickled the classes above under these modules.
 _FORMER_MODULES = (
     "_core",
     "_core.patterns",
@@ -17,6 +17,12 @@ _FORMER_MODULES = (
     "_core.usage",
     "_core.usage.preferences",
     "_core.wildcards",
+    "_robots.rules",
+    "_robots.rules.parser",
+    "_robots.rules.patterns",
+    "_robots.rules.wildcards",
+    "_robots.usage",
+    "_robots.usage.preferences",
 )
 
 

@@ -11,10 +11,10 @@ from typing import Any
 from scrapy.settings import BaseSettings
 
 from ._base.text import did_you_mean
-from ._robots.agents import Agent, read_agent
-from ._robots.overrides import Override, read_overrides
-from ._robots.rules.extensions import FOREVER
-from ._robots.usage import read_purposes
+from ._rules.agents import Agent, read_agent
+from ._rules.extensions import FOREVER
+from ._rules.overrides import Override, read_overrides
+from ._rules.usage import read_purposes
 from ._stores.project import Folders, project_file
 
 #: Each number's default, least value, and what it must be.

@@ -6,7 +6,7 @@ from scrapy.exceptions import IgnoreRequest
 
 from ._base.masking import masked
 from ._base.text import printable, without_passwords
-from ._robots.rules.parser import Decision
+from ._rules.parser import Decision
 
 __all__ = ["OriginPaused", "RobotsDisallowed", "RobotsUnreachable", "UsageReserved"]
 

@@ -19,8 +19,8 @@ from scrapy_rfc9309 import OriginPaused, RobotsDisallowed, RobotsUnreachable
 from scrapy_rfc9309._admission import Phase
 from scrapy_rfc9309._base.bounds import Bounds
 from scrapy_rfc9309._base.clock import Clock
-from scrapy_rfc9309._base.requests import Kind, OutgoingRequest
-from scrapy_rfc9309._robots.status import FetchError, RobotsFile
+from scrapy_rfc9309._requests import Kind, OutgoingRequest
+from scrapy_rfc9309._rules.status import FetchError, RobotsFile
 from scrapy_rfc9309._scrapy.components.crawl import Crawl
 from scrapy_rfc9309._settings import read_config
 

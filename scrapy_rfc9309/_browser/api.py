@@ -12,7 +12,7 @@ from playwright.async_api import APIRequestContext, APIResponse, BrowserContext
 from scrapy.exceptions import IgnoreRequest
 
 from .._base.origins import origin_of
-from .._base.requests import REDIRECTS
+from .._requests import REDIRECTS
 from .expected import Expected, ExpectedRequests
 from .guard import Guard, Role, is_http
 from .internals import ApiCall, api_of

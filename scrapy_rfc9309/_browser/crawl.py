@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._admission import Attempt
-from .._robots.agents import Agent
+from .._rules.agents import Agent
 
 
 class Identity(Protocol):

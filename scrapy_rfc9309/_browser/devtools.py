@@ -15,7 +15,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Headers
 
 from .._base.origins import origin_of
-from .._base.requests import REDIRECTS
+from .._requests import REDIRECTS
 from .downloads import Downloads, Event, is_download, is_response
 from .guard import Admitted, Guard, Role, is_http
 from .internals import api_of

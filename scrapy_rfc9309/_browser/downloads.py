@@ -19,7 +19,7 @@ from urllib.parse import urljoin
 from playwright.async_api import Browser, BrowserContext, CDPSession, ConsoleMessage, Page
 
 from .._base.origins import origin_of
-from .._base.requests import REDIRECTS
+from .._requests import REDIRECTS
 from .guard import Guard
 from .internals import api_of
 from .routes import headers_from

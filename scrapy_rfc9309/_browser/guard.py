@@ -16,8 +16,8 @@ from .._admission import Admission, Attempt, Handling
 from .._base.bounds import Bounds
 from .._base.log import Log
 from .._base.origins import origin_of
-from .._base.requests import IDEMPOTENT, REDIRECTS, Kind, OutgoingRequest, checked_origin
 from .._base.waiting import Reason, TurnedBack, Wait
+from .._requests import IDEMPOTENT, REDIRECTS, Kind, OutgoingRequest, checked_origin
 from .crawl import Download, Identity
 from .documents import Document
 from .tabs import Tabs, Visit

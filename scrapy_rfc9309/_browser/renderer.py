@@ -16,9 +16,9 @@ from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import load_object
 
 from .._admission import Phase
+from .._base.internals import copy_proxy
 from .._base.origins import host_and_port, origin_of
 from .._base.waiting import TurnedBack
-from .._scrapy.internals import copy_proxy
 from ..exceptions import RobotsUnreachable
 from . import rendering_schemes
 from .crawl import Download

@@ -15,7 +15,7 @@ from scrapy.http import Headers
 
 from .._base.origins import origin_of
 from .._base.waiting import TurnedBack
-from .._robots.agents import Agent
+from .._rules.agents import Agent
 from .crawl import Download
 from .documents import Document, Documents
 

@@ -11,9 +11,9 @@ from scrapy.settings import Settings
 
 from .._reports.audit.baseline import Baseline, Seen
 from .._reports.phrases import counted
-from .._robots.agents import CheckedAgent
-from .._robots.overrides import read_overrides
-from .._robots.rules.parser import ROBOTS_PATH
+from .._rules.agents import CheckedAgent
+from .._rules.overrides import read_overrides
+from .._rules.parser import ROBOTS_PATH
 from .diff import diff
 from .dry_run import SAME_ORIGIN, DryRun
 from .findings import CheckedFile, Finding

@@ -21,11 +21,11 @@ from .._base.masking import masked, masked_data
 from .._base.text import printable
 from .._reports.audit.baseline import read_baselines
 from .._reports.audit.reader import log_paths
-from .._robots.agents import read_agent
 from .._robots.fetch import read_response
-from .._robots.rules.parser import ROBOTS_PATH
-from .._robots.status import FetchError
-from .._robots.usage import read_purposes
+from .._rules.agents import read_agent
+from .._rules.parser import ROBOTS_PATH
+from .._rules.status import FetchError
+from .._rules.usage import read_purposes
 from .._settings import store_url
 from .._stores import open_store
 from .._stores.base import StoreError

@@ -19,7 +19,7 @@ from scrapy.utils.project import inside_project
 
 from .._base.masking import masked
 from .._base.text import duration, printable
-from .._robots.overrides import read_overrides
+from .._rules.overrides import read_overrides
 from .._settings import store_url
 from .._stores import open_store
 from .._stores.base import Store, StoreError, Unwritable, read, run_all

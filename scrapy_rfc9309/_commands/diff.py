@@ -6,7 +6,7 @@ from collections import Counter
 from difflib import unified_diff
 from itertools import pairwise
 
-from .._robots.rules.records import as_text, to_utf8
+from .._rules.records import as_text, to_utf8
 
 _MOST_STEPS = 20_000_000  # a few seconds of difflib
 

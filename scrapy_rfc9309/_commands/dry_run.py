@@ -24,19 +24,19 @@ from .._admission import Verdict
 from .._api import ask
 from .._base.masking import masked, secret_values, stand_ins
 from .._base.origins import origin_of
-from .._base.requests import OutgoingRequest
 from .._base.text import duration
-from .._robots.agents import Agent, CheckedAgent
+from .._requests import OutgoingRequest
 from .._robots.fetch import read_response
 from .._robots.hop import HOP
-from .._robots.overrides import read_overrides
-from .._robots.policy import is_robots_txt
-from .._robots.rules.parser import ROBOTS_PATH, Decision, Rules, visit_time_of
-from .._robots.rules.records import as_text, to_utf8
-from .._robots.rules.traps import find_traps, merged_group_cause
 from .._robots.state import OriginState
-from .._robots.status import FetchError, RobotsFile
-from .._robots.usage import RobotsUsage
+from .._rules.agents import Agent, CheckedAgent
+from .._rules.overrides import read_overrides
+from .._rules.parser import ROBOTS_PATH, Decision, Rules, visit_time_of
+from .._rules.policy import is_robots_txt
+from .._rules.records import as_text, to_utf8
+from .._rules.status import FetchError, RobotsFile
+from .._rules.traps import find_traps, merged_group_cause
+from .._rules.usage import RobotsUsage
 from .._scrapy.components.extension import crawl_of
 from .._stores.orders import Order
 from .._testing.process import crawl_together

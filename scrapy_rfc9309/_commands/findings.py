@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._reports.audit.conditions import BY_OUTAGE, BY_RULES
-from .._robots.agents import Agent
-from .._robots.rules.parser import Decision
+from .._rules.agents import Agent
+from .._rules.parser import Decision
 
 
 @dataclass

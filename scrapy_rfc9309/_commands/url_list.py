@@ -10,7 +10,7 @@ from scrapy.exceptions import UsageError
 from w3lib.encoding import html_to_unicode
 
 from .._base.origins import origin_of
-from .._robots.rules.records import without_zero_width
+from .._rules.records import without_zero_width
 
 _QUOTED = re.compile(r'"([^"]*)"(\s*[\t,;|#].*)?').fullmatch
 _UNQUOTED = re.compile(r"([^\t]*?)(\t.*|(?<!\s)\s+#.*)?").fullmatch

@@ -8,8 +8,8 @@ from math import inf
 
 from .._base.clock import Clock
 from .._base.origins import origin_of
-from .._base.requests import Kind, OutgoingRequest
 from .._events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
+from .._requests import Kind, OutgoingRequest
 from .ends import GIVEN_UP, UNREACHABLE
 from .pauses import Pauses
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from .._robots.policy import is_robots_txt
+from .._rules.policy import is_robots_txt
 
 Ends = Counter[str]
 

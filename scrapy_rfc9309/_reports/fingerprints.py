@@ -10,7 +10,7 @@ from scrapy.crawler import Crawler
 from scrapy.utils.request import fingerprint as default_fingerprint
 
 from .._base.masking import masked, names_a_secret, private_hash
-from .._base.requests import Kind, OutgoingRequest
+from .._requests import Kind, OutgoingRequest
 
 _MAY_HOLD_A_LOGIN = re.compile(r"pass|pwd|secret|credential|://[^/\s]*@", re.IGNORECASE).search
 

@@ -23,9 +23,9 @@ from .._events import (
     StillWaiting,
     Stopped,
 )
-from .._robots.rules.parser import gap_of, visit_time_of
-from .._robots.status import RobotsFile
-from .._robots.usage import TDMREP_PATH, TdmRep
+from .._rules.parser import gap_of, visit_time_of
+from .._rules.status import RobotsFile
+from .._rules.usage import TDMREP_PATH, TdmRep
 from . import ends
 from .phrases import counted, moment, per_second
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .._base.requests import Kind, OutgoingRequest
 from .._events import Delivered, GaveUp, LeftQueued, LeftWaiting, Stopped
+from .._requests import Kind, OutgoingRequest
 from . import ends
 
 _FAILURES_KEPT = 100_000

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from .._base.clock import Clock
-from .._base.requests import Kind, OutgoingRequest
 from .._events import (
     Answered,
     Backlog,
@@ -24,8 +23,9 @@ from .._events import (
     QuotaUsed,
     Sent,
 )
-from .._robots.rules.parser import ROBOTS_PATH
-from .._robots.status import FetchError, Meaning, meaning_of
+from .._requests import Kind, OutgoingRequest
+from .._rules.parser import ROBOTS_PATH
+from .._rules.status import FetchError, Meaning, meaning_of
 from .._throttle.own.entries import Entry
 from .._throttle.own.matching import CounterName
 from ..exceptions import UsageReserved

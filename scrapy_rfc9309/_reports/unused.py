@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from .._base.requests import Kind, OutgoingRequest
 from .._events import Decided, GaveUp, LeftQueued, LeftWaiting, Sent, Stopped
-from .._robots.agents import Agent, keys_of
+from .._requests import Kind, OutgoingRequest
 from .._robots.identity import Identity
-from .._robots.overrides import Override
-from .._robots.rules.escapes import targets_of
+from .._rules.agents import Agent, keys_of
+from .._rules.escapes import targets_of
+from .._rules.overrides import Override
 from .._throttle.own.matching import CounterName
 from .._throttle.scope_names import scope_of
 from .ends import UNREACHABLE

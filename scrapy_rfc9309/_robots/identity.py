@@ -6,11 +6,11 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from .._base.log import Log
+from .._rules.agents import Agent, agent_in, key_of, keys_of, read_agent
+from .._rules.overrides import Override, overrides_at, read_overrides
+from .._rules.usage import read_purposes
 from .._settings import Config
 from .._throttle.own.entries import Entry, read_limits
-from .agents import Agent, agent_in, key_of, keys_of, read_agent
-from .overrides import Override, overrides_at, read_overrides
-from .usage import read_purposes
 
 # Each agent has its own reading of each robots.txt. So that a middleware which rotates thousands
 # of browsers' headers does not multiply those, all but the first few headers are just "Mozilla".

@@ -10,7 +10,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from scrapy import Request
 from scrapy.utils.url import url_is_from_any_domain
 
-from .._scrapy.plugins import FROM_POOL
+from .._base.plugins import FROM_POOL
 
 _LOGIN_META = (
     "cookiejar",

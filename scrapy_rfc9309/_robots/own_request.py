@@ -7,8 +7,8 @@ from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
 from scrapy.responsetypes import responsetypes
 
+from .._rules.status import FetchError
 from .sitemaps import is_for_sitemap_spider
-from .status import FetchError
 
 
 def takes_status(crawler: Crawler, request: Request, status: int) -> bool:

@@ -8,16 +8,16 @@ from typing import cast
 
 from scrapy.http import HtmlResponse, Response
 
-from .._base.requests import OutgoingRequest
+from .._requests import OutgoingRequest
+from .._rules.agents import Agent
+from .._rules.escapes import targets_of
+from .._rules.overrides import Override
+from .._rules.parser import ROBOTS_PATH, Decision
+from .._rules.usage import TDMREP_PATH, Preference, RobotsUsage, TdmRep, combine, page_preferences
+from .._rules.usage.directives import read_directives
+from .._rules.usage.vocabulary import LABELS, ROBOTS_TAG, TDM_RESERVATION
 from ..exceptions import UsageReserved
-from .agents import Agent
-from .overrides import Override
-from .rules.escapes import targets_of
-from .rules.parser import ROBOTS_PATH, Decision
 from .state import OriginState
-from .usage import TDMREP_PATH, Preference, RobotsUsage, TdmRep, combine, page_preferences
-from .usage.directives import read_directives
-from .usage.vocabulary import LABELS, ROBOTS_TAG, TDM_RESERVATION
 
 _WORDS_IN_TAGS = (*LABELS[TDM_RESERVATION], *LABELS[ROBOTS_TAG])
 

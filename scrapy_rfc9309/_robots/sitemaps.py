@@ -11,11 +11,11 @@ from scrapy.http import Response
 from scrapy.spiders import SitemapSpider
 from w3lib.url import safe_url_string
 
+from .._rules.parser import Rules
+from .._rules.policy import is_robots_txt
+from .._rules.records import to_utf8
+from .._rules.robots_state import RobotsState
 from .inflate import inflate
-from .policy import is_robots_txt
-from .robots_state import RobotsState
-from .rules.parser import Rules
-from .rules.records import to_utf8
 
 _HEAD = 16384
 _FIRST_ELEMENT = re.compile(rb"<!--.*?(?:-->|\Z)|<(?:[\w.-]+:)?([A-Za-z][\w.-]*)", re.DOTALL)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._base.table import Table
-from .agents import Agent
-from .policy import ForeignParser, Policy
-from .robots_state import RobotsState
+from .._rules.agents import Agent
+from .._rules.policy import ForeignParser, Policy
+from .._rules.robots_state import RobotsState
 
 _BYTES_PER_ORIGIN, _BYTES_PER_RULE = 1500, 250
 

@@ -8,8 +8,8 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.misc import build_from_crawler, load_object
 from scrapy.utils.python import to_unicode
 
-from .._robots.policy import ForeignParser
-from .._robots.rules.parser import Rules
+from .._rules.parser import Rules
+from .._rules.policy import ForeignParser
 from .._settings import Config
 
 

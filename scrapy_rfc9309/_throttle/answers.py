@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .._base.retry_after import number, retry_after
 from .blocks import BLOCK_STATUSES
 from .quota_headers import Quota, is_cached, read_quotas
-from .retry_after import number, retry_after
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 # Cloudflare answers 520 to 527 and 530 for a site that fails behind it.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING
 
-from .._base.requests import Kind, OutgoingRequest
 from .._base.spacing import Spacing
 from .._base.waiting import Ticket, Wait
+from .._requests import Kind, OutgoingRequest
 
 if TYPE_CHECKING:
     from .scopes import Scope

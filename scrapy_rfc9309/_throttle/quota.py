@@ -14,8 +14,8 @@ from __future__ import annotations
 from enum import Enum
 from math import inf
 
+from .._base.retry_after import UNIX_SECONDS, number
 from .quota_headers import Quota
-from .retry_after import UNIX_SECONDS, number
 
 _ROUNDING = 1.0  # resets are mostly whole seconds
 _LONGEST_UNCHECKED = 62.0  # a window of a minute, rounded up at both ends

@@ -13,7 +13,7 @@ from zlib import crc32
 
 import http_sf
 
-from .retry_after import number, seconds_until, split
+from .._base.retry_after import number, seconds_until, split
 
 _PREFIXES = ("ratelimit-", "x-ratelimit-", "x-rate-limit-")
 #: A response with none of these announces nothing.

@@ -13,7 +13,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
-from .._base.requests import Kind
+from .._requests import Kind
 from .announced import AnnouncedQuota
 from .answers import Answer
 from .limit import Permit

@@ -12,7 +12,7 @@ from .._base.origins import host_and_port
 if TYPE_CHECKING:
     from tldextract import TLDExtract
 
-    from .._robots.overrides import Override
+    from .._rules.overrides import Override
 
 # `shop.example.` is the same server as `shop.example`.
 _FINAL_DOT = re.compile(r"\.(?=(?::\d+)?\Z)")

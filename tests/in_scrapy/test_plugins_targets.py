@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 import pytest
 from scrapy import Request
 
-from scrapy_rfc9309._scrapy.targets import carries
+from scrapy_rfc9309._base.targets import carries
 
 from ..support import crawl, free_port
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from scrapy_rfc9309._scrapy import internals
+from scrapy_rfc9309._base import internals
 
 from ..support import ROOT
 

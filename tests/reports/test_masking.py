@@ -13,8 +13,8 @@ from scrapy.utils.request import fingerprint as scrapy_fingerprint
 
 from scrapy_rfc9309._base import masking
 from scrapy_rfc9309._base.masking import masked
-from scrapy_rfc9309._base.requests import OutgoingRequest
 from scrapy_rfc9309._reports.fingerprints import fingerprint
+from scrapy_rfc9309._requests import OutgoingRequest
 from scrapy_rfc9309.exceptions import RobotsDisallowed
 from scrapy_rfc9309.testing import Reply
 

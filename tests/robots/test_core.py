@@ -3,13 +3,13 @@
 import pytest
 
 from scrapy_rfc9309._base.origins import origin_of
-from scrapy_rfc9309._robots.agents import agent_in
-from scrapy_rfc9309._robots.policy import Policy
-from scrapy_rfc9309._robots.robots_state import RobotsState
-from scrapy_rfc9309._robots.rules.records import within_limit
 from scrapy_rfc9309._robots.state import origin_table
-from scrapy_rfc9309._robots.status import FetchError, RobotsFile
-from scrapy_rfc9309._robots.usage.directives import read_directives
+from scrapy_rfc9309._rules.agents import agent_in
+from scrapy_rfc9309._rules.policy import Policy
+from scrapy_rfc9309._rules.records import within_limit
+from scrapy_rfc9309._rules.robots_state import RobotsState
+from scrapy_rfc9309._rules.status import FetchError, RobotsFile
+from scrapy_rfc9309._rules.usage.directives import read_directives
 
 from ..support import CLOSED
 

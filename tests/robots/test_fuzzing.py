@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from scrapy_rfc9309 import Rules
 from scrapy_rfc9309._base.origins import host_and_port, origin_of
 from scrapy_rfc9309._base.text import printable, without_passwords
-from scrapy_rfc9309._robots.agents import agent_in, read_agent
 from scrapy_rfc9309._robots.inflate import inflate
-from scrapy_rfc9309._robots.overrides import override_decisions, read_overrides
-from scrapy_rfc9309._robots.rules.escapes import requoted, targets_of
-from scrapy_rfc9309._robots.rules.parser import gap_of, visit_time_of
-from scrapy_rfc9309._robots.rules.records import unwrap_rendered, within_limit
-from scrapy_rfc9309._robots.rules.traps import find_traps, merged_group_cause
-from scrapy_rfc9309._robots.usage import (
+from scrapy_rfc9309._rules.agents import agent_in, read_agent
+from scrapy_rfc9309._rules.escapes import requoted, targets_of
+from scrapy_rfc9309._rules.overrides import override_decisions, read_overrides
+from scrapy_rfc9309._rules.parser import gap_of, visit_time_of
+from scrapy_rfc9309._rules.records import unwrap_rendered, within_limit
+from scrapy_rfc9309._rules.traps import find_traps, merged_group_cause
+from scrapy_rfc9309._rules.usage import (
     PURPOSES,
     RobotsUsage,
     TdmRep,
@@ -28,7 +28,7 @@ from scrapy_rfc9309._robots.usage import (
     page_preferences,
     read_purposes,
 )
-from scrapy_rfc9309._robots.usage.directives import read_directives
+from scrapy_rfc9309._rules.usage.directives import read_directives
 
 from ..strategies import examples, soup
 

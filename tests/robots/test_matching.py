@@ -12,14 +12,14 @@ from scrapy import Request
 
 from scrapy_rfc9309 import Rules
 from scrapy_rfc9309._base.origins import host_and_port, origin_of
-from scrapy_rfc9309._robots.agents import agent_in, read_agent
 from scrapy_rfc9309._robots.inflate import inflate
-from scrapy_rfc9309._robots.overrides import own_disallow, read_overrides
-from scrapy_rfc9309._robots.policy import Policy
-from scrapy_rfc9309._robots.robots_state import RobotsState
-from scrapy_rfc9309._robots.rules.escapes import requoted
-from scrapy_rfc9309._robots.rules.records import unwrap_rendered
-from scrapy_rfc9309._robots.usage import RobotsUsage
+from scrapy_rfc9309._rules.agents import agent_in, read_agent
+from scrapy_rfc9309._rules.escapes import requoted
+from scrapy_rfc9309._rules.overrides import own_disallow, read_overrides
+from scrapy_rfc9309._rules.policy import Policy
+from scrapy_rfc9309._rules.records import unwrap_rendered
+from scrapy_rfc9309._rules.robots_state import RobotsState
+from scrapy_rfc9309._rules.usage import RobotsUsage
 from scrapy_rfc9309._throttle.scope_names import scope_of
 
 pytestmark = pytest.mark.unit

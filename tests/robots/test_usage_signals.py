@@ -5,8 +5,8 @@ import json
 import pytest
 
 from scrapy_rfc9309 import Rules
-from scrapy_rfc9309._robots.rules.traps import find_traps, merged_group_cause
-from scrapy_rfc9309._robots.usage import (
+from scrapy_rfc9309._rules.traps import find_traps, merged_group_cause
+from scrapy_rfc9309._rules.usage import (
     Preference,
     RobotsUsage,
     TdmRep,

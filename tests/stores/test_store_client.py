@@ -12,7 +12,7 @@ import pytest_twisted
 import redis
 from scrapy.utils.defer import deferred_from_coro
 
-from scrapy_rfc9309._robots.status import FetchError, RobotsFile
+from scrapy_rfc9309._rules.status import FetchError, RobotsFile
 from scrapy_rfc9309._stores import open_store
 from scrapy_rfc9309._stores.base import Command, Verb
 from scrapy_rfc9309._stores.client import StoreClient

@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from scrapy_rfc9309._robots.status import RobotsFile
+from scrapy_rfc9309._rules.status import RobotsFile
 from scrapy_rfc9309._stores import open_store
 from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb, hold
 from scrapy_rfc9309._stores.memory import MemoryStore

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from scrapy_rfc9309._base.retry_after import LONGEST_WAIT, retry_after
 from scrapy_rfc9309._throttle.answers import read_answer
 from scrapy_rfc9309._throttle.quota_headers import read_quotas
-from scrapy_rfc9309._throttle.retry_after import LONGEST_WAIT, retry_after
 
 pytestmark = pytest.mark.unit
 

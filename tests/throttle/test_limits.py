@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.real_limiters import flask_limiter, nginx
 from scrapy_rfc9309 import OriginPaused
-from scrapy_rfc9309._robots.overrides import read_overrides
+from scrapy_rfc9309._rules.overrides import read_overrides
 from scrapy_rfc9309._throttle.scope_names import scope_of
 from scrapy_rfc9309.testing import Reply
 

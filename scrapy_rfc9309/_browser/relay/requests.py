@@ -13,7 +13,7 @@ from playwright.async_api import Error
 from scrapy.http import Headers
 
 from ..._admission import Handling
-from ..._base.requests import REDIRECTS
+from ..._requests import REDIRECTS
 from ..expected import Expected, ExpectedRequests
 from ..guard import Guard, Role
 from .server import Connection, Relay, relay_certificate

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._base.masking import masked
-from ..._robots.agents import Agent
+from ..._rules.agents import Agent
 from .reader import CutShort, Record, read_log
 from .writer import AuditError
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..._base.origins import host_and_port, normal_host, origin_of
-from ..._robots.overrides import read_overrides
+from ..._rules.overrides import read_overrides
 
 _NAME = re.compile(r"(\[[\da-fA-F.]*:[\da-fA-F:.]+\]|[\w-]+(?:\.[\w-]+)*)(?::(\d{1,5})\b)?")
 _LOOKS_LIKE_A_HOST = re.compile(r"\[.*|\d+(\.\d+){3}|.*\.(xn--[\w-]+|[^\W\d_]{2,})").fullmatch

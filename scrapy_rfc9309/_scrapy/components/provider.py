@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from ..internals import crawler_of_calling_handler
+from ..._base.internals import crawler_of_calling_handler
 from .extension import crawl_of
 from .settings import fallback
 

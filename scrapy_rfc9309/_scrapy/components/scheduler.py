@@ -9,10 +9,10 @@ from typing import Any
 
 from scrapy import Request
 
+from ..._base import internals
 from ..._base.bounds import Bounds
 from ..._queues.requeue import start_delay
 from ..._queues.scrapy_redis import RedisLanes, is_scrapy_redis
-from .. import internals
 from ..downloader.downloads import Downloads
 
 

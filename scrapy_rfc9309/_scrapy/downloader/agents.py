@@ -9,12 +9,12 @@ from __future__ import annotations
 from contextlib import suppress
 
 from ..._base.lifecycle import Lifecycle
-from ..._base.requests import OutgoingRequest
 from ..._base.table import Table
-from ..._robots.agents import Agent
+from ..._requests import OutgoingRequest
 from ..._robots.hop import Hop
 from ..._robots.progress import Progress
-from ..._robots.rules.parser import ROBOTS_PATH
+from ..._rules.agents import Agent
+from ..._rules.parser import ROBOTS_PATH
 from .hop_downloader import HopDownloader
 
 _ORIGINS_KEPT, _AGENTS_KEPT = 20_000, 8

@@ -8,10 +8,10 @@ from scrapy import Request
 
 from ..._base.masking import masked
 from ..._base.origins import origin_of
-from ..._base.requests import Kind, OutgoingRequest, checked_origin
+from ..._base.targets import carries, texts_of
 from ..._queues.requeue import OWN_DELAY, TARGET, site_url_of
+from ..._requests import Kind, OutgoingRequest, checked_origin
 from ..._robots.identity import Identity
-from ..targets import carries, texts_of
 from .handlers import Handlers
 
 _TARGET_URL = "robots_target_url"

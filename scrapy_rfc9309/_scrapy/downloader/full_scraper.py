@@ -12,13 +12,13 @@ from contextlib import suppress
 
 from scrapy.core.scraper import Slot
 
+from ..._base import internals
 from ..._base.bounds import Bounds
 from ..._base.clock import Event
 from ..._base.log import Log
 from ..._base.origins import origin_of
 from ..._base.waiting import Reason, Wait
 from ..._queues.requeue import site_url_of
-from .. import internals
 from .waiting import Waiting
 
 _CAUSE = "has pages that wait for media, and SCRAPER_SLOT_MAX_ACTIVE_SIZE is reached"

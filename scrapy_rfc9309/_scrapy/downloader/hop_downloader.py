@@ -12,18 +12,18 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import maybe_deferred_to_future
 
+from ..._base import internals
 from ..._base.lifecycle import Halted
 from ..._base.origins import origin_of
+from ..._base.plugins import limit_curl, response_in, withhold_splash_login
 from ..._robots.hop import HOP, Hop
 from ..._robots.meta_refresh import MetaRefresh
-from ..._robots.rules.parser import ROBOTS_PATH
-from ..._robots.status import Meaning, meaning_of
+from ..._rules.parser import ROBOTS_PATH
+from ..._rules.status import Meaning, meaning_of
 from ..._settings import Config
 from ..._throttle.blocks import is_challenge
 from ...exceptions import OriginPaused, RobotsDisallowed, RobotsUnreachable
-from .. import internals
 from ..patches import DownloadStopper
-from ..plugins import limit_curl, response_in, withhold_splash_login
 
 _COMPRESSION_OVERHEAD = 65536
 _CURL_MARGIN = 32 << 20  # it reads nothing of a file whose Content-Length is over its limit

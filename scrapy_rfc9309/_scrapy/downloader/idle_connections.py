@@ -12,7 +12,7 @@ from typing import Any
 
 from scrapy.core.downloader import Downloader
 
-from .. import internals
+from ..._base import internals
 
 
 def bound_idle_connections(downloader: Downloader) -> None:

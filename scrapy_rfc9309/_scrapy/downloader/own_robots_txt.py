@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy.http import Response, TextResponse
 
 from ..._admission import Verdict
-from ..._robots.status import Meaning, meaning_of
+from ..._rules.status import Meaning, meaning_of
 
 
 def copy_of_robots_txt(request: Request, verdict: Verdict) -> Response | None:

@@ -21,15 +21,15 @@ from scrapy.pipelines.media import MediaPipeline
 from twisted.python.failure import Failure
 
 from ..._admission import Attempt
+from ..._base import internals
 from ..._base.clock import Clock
 from ..._base.log import Log
-from ..._base.requests import OutgoingRequest
 from ..._base.waiting import Wait
 from ..._events import Events, GaveUp
 from ..._queues.items import ITEM, MEDIA_OF, pickled, request_for_item
 from ..._queues.requeue import HELD_BY, past_filters, site_url_of
+from ..._requests import OutgoingRequest
 from ...exceptions import OriginPaused
-from .. import internals
 
 _MARK = "_rfc9309_put_off"  # the attribute of an error that holds its `_Download`
 

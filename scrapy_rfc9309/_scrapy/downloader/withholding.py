@@ -5,9 +5,9 @@ from __future__ import annotations
 from scrapy.http import Response
 
 from ..._admission import Admission, Attempt
-from ..._base.requests import checked_origin
-from ..._robots.agents import Agent
-from ..targets import carries
+from ..._base.targets import carries
+from ..._requests import checked_origin
+from ..._rules.agents import Agent
 
 
 async def withhold_if_forbidden(

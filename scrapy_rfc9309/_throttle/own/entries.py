@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from ..._base.text import did_you_mean
-from ..._robots.overrides import Override, read_entries, read_override
+from ..._rules.overrides import Override, read_entries, read_override
 
 _KEYS = ["host", "agent", "path", "rate", "concurrency", "hours", "per"]
 _UNITS = {

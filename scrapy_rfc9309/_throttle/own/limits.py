@@ -6,8 +6,8 @@ from math import inf
 from typing import NamedTuple
 
 from ..._base.clock import Clock, Timer
-from ..._base.requests import Kind, OutgoingRequest
 from ..._base.waiting import Changes, Reason, Wait
+from ..._requests import Kind, OutgoingRequest
 from ..._stores.base import Command, hold
 from ..._stores.client import StoreClient
 from ..limit import Limit, Permit

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..._base.origins import origin_of
-from ..._base.requests import OutgoingRequest
 from ..._events import Controlled, Events
-from ..._robots.overrides import Override
+from ..._requests import OutgoingRequest
+from ..._rules.overrides import Override
 from ..._stores.base import Command
 from ..._stores.orders import (
     LONGEST_ORDER,

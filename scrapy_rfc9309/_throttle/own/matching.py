@@ -11,11 +11,11 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from ..._base.origins import host_and_port, origin_of, without_www
-from ..._base.requests import OutgoingRequest
 from ..._base.table import Table
-from ..._robots.agents import Agent
-from ..._robots.rules.escapes import targets_of
-from ..._robots.rules.patterns import Patterns
+from ..._requests import OutgoingRequest
+from ..._rules.agents import Agent
+from ..._rules.escapes import targets_of
+from ..._rules.patterns import Patterns
 from ..credentials import digest
 from ..limit import Limit
 from ..scope_names import scope_of

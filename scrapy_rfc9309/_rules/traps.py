@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..._base.text import printable
-from ..usage.robots import read_signal_line
-from ..usage.vocabulary import CONTENT_USAGE
+from .._base.text import printable
 from .extensions import seconds_between
 from .groups import addressee, names_in
 from .parser import Rules
@@ -21,6 +19,8 @@ from .records import (
     read_record,
     to_utf8,
 )
+from .usage.robots import read_signal_line
+from .usage.vocabulary import CONTENT_USAGE
 
 
 def find_traps(body: bytes) -> Iterator[tuple[int, str]]:

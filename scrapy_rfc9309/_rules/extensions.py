@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from protego import Protego
 
-from ..._base.text import printable
+from .._base.text import printable
 from .records import CRAWL_DELAY, REQUEST_RATE, as_text
 
 #: The longest wait that we count, about 30 years. Longer ones would break timers and stores.

@@ -6,9 +6,9 @@ import json
 import re
 from itertools import accumulate
 
-from ..rules.escapes import targets_of
-from ..rules.patterns import Patterns
-from ..rules.records import to_utf8
+from ..escapes import targets_of
+from ..patterns import Patterns
+from ..records import to_utf8
 from .preferences import Preference, stated
 from .vocabulary import TDM_RESERVATION, read_tdm_reservation
 

@@ -12,10 +12,10 @@ from .._base.masking import masked
 from .._base.origins import host_and_port, normal_host, without_www
 from .._base.text import did_you_mean
 from .agents import Agent, is_token, key_of, keys_of
-from .rules.escapes import targets_of
-from .rules.extensions import FOREVER
-from .rules.parser import Decision
-from .rules.patterns import Patterns
+from .escapes import targets_of
+from .extensions import FOREVER
+from .parser import Decision
+from .patterns import Patterns
 from .usage import read_purposes
 
 _T = TypeVar("_T")

@@ -9,11 +9,11 @@ from typing import Protocol
 
 from .._base.spacing import Spacing
 from .agents import Agent
+from .escapes import targets_of
+from .extensions import FOREVER
 from .overrides import Override, override_decisions
+from .parser import ROBOTS_PATH, Decision, Rules, gap_of, group_of
 from .robots_state import RobotsState
-from .rules.escapes import targets_of
-from .rules.extensions import FOREVER
-from .rules.parser import ROBOTS_PATH, Decision, Rules, gap_of, group_of
 from .status import Meaning, meaning_of
 
 ROBOTS_TXT_ITSELF = Decision(allowed=True, reason="robots.txt itself is always allowed")

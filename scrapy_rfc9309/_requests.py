@@ -9,10 +9,10 @@ from typing import NamedTuple
 from scrapy import Request
 from scrapy.http import Headers
 
-from .._robots.agents import Agent
-from .._throttle.retry_after import retry_after
-from ..exceptions import RobotsUnreachable
-from .origins import origin_of
+from ._base.origins import origin_of
+from ._base.retry_after import retry_after
+from ._rules.agents import Agent
+from .exceptions import RobotsUnreachable
 
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 IDEMPOTENT = frozenset({"DELETE", "GET", "HEAD", "OPTIONS", "PUT", "TRACE"})  # RFC 9110 §9.2.2

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from urllib.parse import unquote_to_bytes, urldefrag, urlsplit
 
-from .._base.origins import origin_of
+from .origins import origin_of
 
 _JSON_ESCAPES = re.compile(rb'(?:\\u[0-9a-fA-F]{4}|\\["/\\])+')
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..agents import CONTACT, Agent, agent_in, is_browser, key_of, keys_of
+from .agents import CONTACT, Agent, agent_in, is_browser, key_of, keys_of
 from .records import as_text, clean_value
 
 _EVERYONE = re.compile(r"\*(?![^\x00- \xa0])").match

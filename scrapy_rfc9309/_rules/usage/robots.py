@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..rules.escapes import targets_of
-from ..rules.groups import Addressee, addressee
-from ..rules.parser import Rules, group_of
-from ..rules.patterns import Patterns
-from ..rules.records import (
+from ..escapes import targets_of
+from ..groups import Addressee, addressee
+from ..parser import Rules, group_of
+from ..patterns import Patterns
+from ..records import (
     AGENT,
     ALLOW,
     DISALLOW,

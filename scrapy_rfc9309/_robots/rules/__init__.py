@@ -1,1 +1,0 @@
-"""Reading robots.txt. Nothing here does I/O."""
