@@ -24,7 +24,7 @@ _calling_tab: ContextVar[Tab | None] = ContextVar("calling_tab", default=None)
 
 
 class PageRequests:
-    """`page.request`. Playwright shares one among a context's pages; this knows its page."""
+    """A `page.request` that knows its page. Playwright's is shared by a context's pages."""
 
     def __init__(self, shared: APIRequestContext, tab: Tab) -> None:
         self._shared, self._tab = shared, tab

@@ -1,4 +1,4 @@
-"""Holding each of Chromium's requests at the browser, after any route of the user's has run."""
+"""The gate for Chromium: DevTools pauses each request, after the user's routes have run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .tabs import Tab, Visit
 from .timeouts import bounded
 
 _SENT_REQUESTS_KEPT = 4096  # a request that its page cancels never reports back
-#: Holding a response costs as much as holding a request, so those of assets are read from events.
+#: Pausing a response costs as much as pausing a request, so an asset's is read from events.
 _ASSETS = frozenset({"Image", "Stylesheet", "Script", "Font", "Media"})
 
 
@@ -66,7 +66,7 @@ class _PageSession:
         if self._network is None:
             buffers = {"maxTotalBufferSize": 0, "maxResourceBufferSize": 0}
             self._network = asyncio.ensure_future(
-                _send_briefly(self.session, "Network.enable", buffers)
+                _send_without_waiting(self.session, "Network.enable", buffers)
             )
         await self._network
 
@@ -82,8 +82,8 @@ class DevToolsGate:
         self._pages: dict[str, _PageSession] = {}  # by main frame
         self._sent: OrderedDict[str, _Sent] = OrderedDict()
 
-    async def arm(self) -> str:
-        """Return the browser's command line."""
+    async def install(self) -> str:
+        """Start pausing the browser's requests, and return its command line."""
         session = self._session = await self._browser.new_browser_cdp_session()
         self.downloads = Downloads(self._guard, self._browser, session, self._hold)
         session.on("Fetch.requestPaused", self._paused)
@@ -97,7 +97,7 @@ class DevToolsGate:
         return ""
 
     def on_failure(self, request: Request) -> None:
-        """A request that its page cancels is not held again, so only Playwright tells of it."""
+        """A request that its page cancels is not paused again. Only Playwright reports it."""
         page = None
         with suppress(self._error):  # a service worker's request has no frame
             page = request.frame.page
@@ -163,7 +163,7 @@ class DevToolsGate:
         frame, resource = event.get("frameId", ""), event["resourceType"]
         tab, target = self._tabs.by_frame.get(frame), self._targets.get(frame, {})
         watched = self._pages.get(frame)
-        visits = [tab.visit] if tab else self._guess(target, headers)
+        visits = [tab.visit] if tab else self._possible_visits(target, headers)
         role = Role.NAVIGATION if self._is_navigation(event) else Role.SUBRESOURCE
         if resource == "Document":
             if tab:
@@ -241,7 +241,7 @@ class DevToolsGate:
             tab and event["resourceType"] == "Document" and event["frameId"] == tab.main_frame
         )
 
-    def _guess(self, target: Event, headers: dict[str, str]) -> list[Visit]:
+    def _possible_visits(self, target: Event, headers: dict[str, str]) -> list[Visit]:
         """Shared and service workers, and frames inside another site's, name no page."""
         referer = headers.get("Referer") or headers.get("referer")
         return self._tabs.visits_showing(
@@ -251,7 +251,7 @@ class DevToolsGate:
     async def _answer(
         self, session: CDPSession, event: Event, command: str, **arguments: Any
     ) -> bool:
-        """Nothing waits for the reply, so it needs no time limit."""
+        """Return whether the browser took the command. It has no time limit, as no caller waits."""
         try:
             await session.send(f"Fetch.{command}", {"requestId": event["requestId"], **arguments})
         except self._error:  # the page has cancelled the request, or has closed
@@ -261,8 +261,10 @@ class DevToolsGate:
         return True
 
 
-async def _send_briefly(session: CDPSession, command: str, arguments: dict[str, Any]) -> None:
-    """The browser acts on it at once, though the reply may wait for a busy page."""
+async def _send_without_waiting(
+    session: CDPSession, command: str, arguments: dict[str, Any]
+) -> None:
+    """Send a command and barely wait: a busy page delays the reply, but not the effect."""
     with suppress(api_of(session).Error, TimeoutError):
         await bounded(session.send(command, arguments), command, 0.2)
 

@@ -39,13 +39,13 @@ class Document(NamedTuple):
 
 
 class Documents:
-    """Those of one Scrapy request, until it has its response."""
+    """The documents that a page receives until its Scrapy request has a response."""
 
     def __init__(self) -> None:
         self.received: list[Document] = []
         #: A navigation has begun, and its document has not replaced the last one yet.
         self.navigating = False
-        #: How many had been received when the frame last changed, and when its body was read.
+        #: The number of documents when the frame last changed, and when its body was read.
         self.shown = 0
         self.read: int | None = None
         #: The body of a refusal or challenge whose page had to be closed early.
@@ -72,7 +72,7 @@ class Documents:
         self.shown, self.navigating = len(self.received), False
 
     def answer(self) -> Document | None:
-        """Return the last refusal or challenge that was read, or the page that it let in to."""
+        """Return the last refusal or challenge that was read, or the real page that followed it."""
         read = self.received[: self.read]
         last = max((index for index, each in enumerate(read) if each.blocks), default=None)
         if last is None:
@@ -80,7 +80,7 @@ class Documents:
         wanted = {each.page for each in read if each.blocks}
         return next((each for each in read[last + 1 :] if each.page in wanted), read[last])
 
-    def restated(self, response: Response, answer: Document) -> Response:
+    def with_head_of(self, response: Response, answer: Document) -> Response:
         if answer is self.received[0]:
             return response
         headers = _decoded(answer.headers)
@@ -102,7 +102,7 @@ class Documents:
 
 
 def _decoded(headers: Headers) -> Headers:
-    """The browser has undone the compression."""
+    """Drop Content-Encoding, because the browser has already decompressed the body."""
     headers = headers.copy()
     headers.pop("Content-Encoding", None)
     return headers

@@ -1,10 +1,10 @@
-// Puts off each download of a link, and logs the function that starts it for downloads.py.
+// Delays each download of a link, and logs the function that starts it for downloads.py.
 // A binding in place of the console would be a global, which a site can see.
 (mark => {
   const log = console.debug, waiting = new Set();
   let starting, leaving = false, timer;
 
-  function putOff(event, href, download, source) {
+  function delay(event, href, download, source) {
     if (!/^https?:/.test(href)) return;
     event.preventDefault();
     event.stopImmediatePropagation();
@@ -40,7 +40,7 @@
       for (const name of ["userInitiated", "sourceElement"])
         Object.defineProperty(event, name, {value: starting.event[name]});
     } else {
-      putOff(event, event.destination.url, event.downloadRequest, event.sourceElement);
+      delay(event, event.destination.url, event.downloadRequest, event.sourceElement);
     }
   });
 
@@ -48,6 +48,6 @@
   if (!globalThis.navigation?.currentEntry) addEventListener("click", event => {
     const link = event.composedPath().find(each => each.matches?.(":any-link[download]"));
     if (link?.origin === origin && !event.defaultPrevented && !globalThis.navigation?.currentEntry)
-      putOff(event, link.href, link.download, link);
+      delay(event, link.href, link.download, link);
   });
 })

@@ -1,4 +1,4 @@
-"""Keeping every download of a link (`<a download>`) in sight of DevTools.
+"""Makes DevTools pause every download of a link (`<a download>`).
 
 Chromium 156 gives all such downloads one request id, and a session that has seen one misses the
 others until its last byte. So downloads start one at a time, each after a new session has opened.
@@ -30,13 +30,13 @@ Event = dict[str, Any]
 _START_TIMEOUT = 3.0  # a page may cancel its download, or serve it from a service worker
 _TICK = 0.02
 _MARK = f"download {token_hex(8)}"
-_PUT_OFF = files(__package__).joinpath("downloads.js").read_text()
+_SCRIPT = files(__package__).joinpath("downloads.js").read_text()
 
 
 @dataclass
 class _Download:
-    session: CDPSession  # the first to see it, which puts it to the gate
-    others: set[CDPSession]  # those that may see it after that
+    session: CDPSession  # the first session to pause the download, which asks the gate
+    others: set[CDPSession]  # the sessions that may pause it again
     hop: tuple[str, str] = ("", "")
 
 
@@ -61,12 +61,12 @@ class Downloads:
         self._errors = (api_of(browser).Error, TimeoutError)
         self._added: list[CDPSession] = []
         self._unanswered: dict[str, _Download] = {}
-        self._turn, self._seen = asyncio.Lock(), asyncio.Event()
-        self._put_off: list[Page | None] = []
+        self._one_at_a_time, self._seen = asyncio.Lock(), asyncio.Event()
+        self._delayed: list[Page | None] = []
 
-    async def arm(self, context: BrowserContext) -> None:
+    async def install(self, context: BrowserContext) -> None:
         context.on("console", self._on_console)
-        await context.add_init_script(f"{_PUT_OFF}({_MARK!r})")
+        await context.add_init_script(f"{_SCRIPT}({_MARK!r})")
 
     def watch(self, page: Page, tab: Tab) -> None:
         def on_download(_: object) -> None:
@@ -76,8 +76,8 @@ class Downloads:
         page.on("download", on_download)
 
     async def reported(self, tab: Tab, seconds: float) -> None:
-        """Wait for the downloads that we hold back from a page that is to be closed."""
-        if tab.downloads_due or tab.visit.page in self._put_off:
+        """Before a page is closed, wait until Playwright has reported its delayed downloads."""
+        if tab.downloads_due or tab.visit.page in self._delayed:
             try:
                 await bounded(self._reported(tab), "Downloading", seconds)
             except TimeoutError:
@@ -96,10 +96,10 @@ class Downloads:
     async def started(self, tab: Tab) -> None:
         """Wait for the downloads of a page that is about to leave, which would lose them."""
         visit = tab.visit
-        if visit.page in self._put_off:
+        if visit.page in self._delayed:
             visit.count_waiting(True, 1)
             try:
-                async with self._turn:
+                async with self._one_at_a_time:
                     pass
             finally:
                 visit.count_waiting(True, -1)
@@ -107,11 +107,11 @@ class Downloads:
     def _on_console(self, message: ConsoleMessage) -> Awaitable[None] | None:
         if not message.text.startswith(_MARK):
             return None
-        self._put_off.append(message.page)
+        self._delayed.append(message.page)
         return self._start(message)
 
     async def _start(self, message: ConsoleMessage) -> None:
-        async with self._turn:
+        async with self._one_at_a_time:
             self._seen.clear()
             starting = asyncio.ensure_future(message.args[1].evaluate("start => start()"))
             starting.add_done_callback(self._skip_if_gone)
@@ -119,7 +119,7 @@ class Downloads:
                 await bounded(self._seen.wait(), "Starting a download", _START_TIMEOUT)
             starting.remove_done_callback(self._skip_if_gone)
             ignore(starting)
-            self._put_off.remove(message.page)
+            self._delayed.remove(message.page)
 
     def _skip_if_gone(self, starting: asyncio.Future[Any]) -> None:
         if starting.cancelled() or starting.exception():
@@ -161,7 +161,7 @@ class Downloads:
         self._seen.set()
 
     async def _drop_sessions(self) -> None:
-        """Each session holds every document once more. The newest is for the next download."""
+        """Detach idle sessions, as each pauses every document again. Keep the newest one."""
         needed = {*self._added[-1:], *(each.session for each in self._unanswered.values())}
         idle = [each for each in self._added if each not in needed]
         self._added = [each for each in self._added if each in needed]

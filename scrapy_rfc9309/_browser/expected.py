@@ -32,7 +32,7 @@ class Expected:
 
 
 class ExpectedRequests:
-    """Those of one context."""
+    """The expected requests of one browser context."""
 
     def __init__(self) -> None:
         self._by_url: dict[_Key, list[Expected]] = {}
@@ -50,7 +50,7 @@ class ExpectedRequests:
         self._hops.append(self.add(hop))
 
     def take(self, url: str) -> Expected | None:
-        """The newest comes first, so that `route.fetch` does not take its route's entry."""
+        """Take the newest entry, so that `route.fetch` does not take its route's entry."""
         for request in reversed(self._by_url.get(_key(url), ())):
             if request.expires > monotonic():
                 self.discard(request)
@@ -77,7 +77,7 @@ class ExpectedRequests:
 
 
 def _key(url: str) -> _Key:
-    """Browsers, the driver and Location headers escape a URL differently."""
+    """Unescape the URL, since browsers, the driver and Location headers escape differently."""
     try:
         parts = urlsplit(url)
         return origin_of(url), unquote(parts.path or "/"), unquote(parts.query)

@@ -1,4 +1,7 @@
-"""Chromium's command line. Of two flags with one name it takes the last, so ours repeat theirs."""
+"""Chromium's command line.
+
+Of two flags with one name Chromium takes the last, so our flag repeats the earlier one's values.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from collections.abc import Iterable
 
 FEATURES = "--enable-features"
 TRUSTED_KEYS = "--ignore-certificate-errors-spki-list"
-#: Speculation rules prefetch past DevTools. This leaves them no room to start.
+#: DevTools does not pause the prefetches of speculation rules. This feature allows none at all.
 NO_PREFETCH = (
     "PrefetchSchedulerTesting:kPrefetchSchedulerTestingActiveSetSizeLimitForBase/0"
     "/kPrefetchSchedulerTestingActiveSetSizeLimitForBurst/0"

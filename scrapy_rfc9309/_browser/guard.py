@@ -1,4 +1,4 @@
-"""Putting a browser's requests to the crawl's admission."""
+"""Asks the crawl's gate and throttle about each request that a browser wants to send."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]
 
 
 class Guard:
-    """Called on Playwright's loop. It touches the crawl only on the crawl's."""
+    """Is called on Playwright's event loop, and does its work on the crawl's event loop."""
 
     def __init__(
         self,
@@ -100,7 +100,7 @@ class Guard:
         return admitted
 
     async def answered(self, admitted: Admitted, status: int, headers: Headers) -> Handling:
-        """The outcome's `wait` is what the target of a redirect must wait."""
+        """Report a response. The result's `wait` is how long a redirect's target must wait."""
         self.unanswered.remove(admitted.attempt)
         if admitted.navigation:
             admitted.visit.navigation_answered(status, headers)
@@ -112,7 +112,7 @@ class Guard:
         self.ended(admitted)
 
     def ended(self, admitted: Admitted) -> None:
-        """No more will be heard of the request. After `answered` this does nothing."""
+        """Release the request's limits. After `answered` this does nothing."""
         self.unanswered.end(admitted.attempt)
 
     async def _admit(
@@ -157,20 +157,22 @@ class Guard:
             self._stop_reload_if_late(wait)
         elif download and (download.unsent or download.request.method in IDEMPOTENT):
             self._turn_back_if_better(attempt, wait, download)
-        # The project's own limits cost no image, and the page's time-out does not count them.
-        patient = wait.own and not wait.too_long
-        visit.count_waiting(navigation or patient, 1)
+        # An asset waits out the project's own limits, and its page does not time out meanwhile.
+        own_limit = wait.own and not wait.too_long
+        visit.count_waiting(navigation or own_limit, 1)
         try:
-            await attempt.sit_out(wait, inf if patient else deadline, outages=download is not None)
+            await attempt.sit_out(
+                wait, inf if own_limit else deadline, outages=download is not None
+            )
         finally:
-            visit.count_waiting(navigation or patient, -1)
+            visit.count_waiting(navigation or own_limit, -1)
         if navigation and visit.page and visit.page.is_closed():
             raise IgnoreRequest("The page was closed while its navigation waited")
         if download and download.unsent and download.must_go_back(attempt):
             raise TurnedBack
 
     def _stop_reload_if_late(self, wait: Wait) -> None:
-        """The refusal or challenge then becomes the response."""
+        """Stop a reload that would wait long. The refusal or challenge becomes the response."""
         late = wait.known_end and wait.until > self.now() + _LONGEST_RELOAD_WAIT
         if late or wait.too_long or self.admission.lifecycle.closing:
             raise TurnedBack

@@ -15,7 +15,7 @@ from playwright.async_api import APIResponse, Browser, BrowserContext, Page, Req
 
 
 class GateError(RuntimeError):
-    """The gate cannot be armed on a browser, so nothing is rendered in it."""
+    """The gate cannot be installed in a browser, so nothing is rendered in it."""
 
 
 @dataclass

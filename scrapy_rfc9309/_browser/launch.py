@@ -56,7 +56,7 @@ class Launch:
         self._flags: list[str] = []
         self._playwrights_features = flags.likely_features()
         self._devtools: DevToolsGate | None = None
-        self._has_flags = False  # whether the running Chromium got ours
+        self._has_flags = False  # whether the running Chromium has our flags
 
     async def prepare(self) -> None:
         if self._engine != "chromium":
@@ -83,7 +83,7 @@ class Launch:
                 self._close_relay(relay)
                 raise
             self._renderer.options[context] = given
-            await self._arm_context(context, options, relay)
+            await self._gate_context(context, options, relay)
             return context
 
         async def new_gated_page(*args: Any, **given: Any) -> Page:
@@ -112,7 +112,7 @@ class Launch:
             raise
         context.on("close", self.close)
         self._renderer.options[context] = self._given
-        await self._arm_context(context, options, relay)
+        await self._gate_context(context, options, relay)
         return context
 
     def close(self, *_: object) -> None:
@@ -124,13 +124,13 @@ class Launch:
         launch: Callable[[], Awaitable[_Launched]],
         browser_of: Callable[[_Launched], Browser | None],
     ) -> _Launched:
-        """Only a running Chromium tells which features Playwright enables, so this may go twice."""
+        """Launch, twice if the running Chromium shows features that our flag did not repeat."""
         launched = await launch()
-        command_line = await _or_close(launched, self._arm_browser(browser_of(launched)))
+        command_line = await _close_on_error(launched, self._gate_browser(browser_of(launched)))
         if self._has_flags and self._learn_features(command_line):
             await _close(launched)
             launched = await launch()
-            await _or_close(launched, self._arm_browser(browser_of(launched)))
+            await _close_on_error(launched, self._gate_browser(browser_of(launched)))
         return launched
 
     async def _relay_sockets(self) -> None:
@@ -142,8 +142,8 @@ class Launch:
         self._socket_flags = [*proxies.flags(address), f"{flags.TRUSTED_KEYS}={','.join(keys)}"]
 
     def _set_flags(self) -> None:
-        theirs = [*self._playwrights_features, *flags.merged(self._args, flags.FEATURES)]
-        features = ",".join([*dict.fromkeys(theirs), flags.NO_PREFETCH])
+        others = [*self._playwrights_features, *flags.merged(self._args, flags.FEATURES)]
+        features = ",".join([*dict.fromkeys(others), flags.NO_PREFETCH])
         self._flags = [f"{flags.FEATURES}={features}", *self._socket_flags]
         kept = [arg for arg in self._args if arg != "--no-proxy-server"]  # it disables the relay
         self._options["args"] = kept + self._flags
@@ -164,8 +164,8 @@ class Launch:
         self._set_flags()
         return True
 
-    async def _arm_browser(self, browser: Browser | None) -> str:
-        """Return Chromium's command line."""
+    async def _gate_browser(self, browser: Browser | None) -> str:
+        """Install the DevTools gate if the browser is Chromium, and return its command line."""
         if browser is None:
             raise GateError("This Playwright is too old to gate a persistent context; upgrade it")
         self._remote = self._remote or is_remote(browser)
@@ -174,7 +174,7 @@ class Launch:
             return ""
         devtools = DevToolsGate(self._guard, browser)
         try:
-            command_line = await devtools.arm()
+            command_line = await devtools.install()
         except api_of(browser).Error:
             if not self._remote:
                 raise
@@ -214,7 +214,7 @@ class Launch:
         options["proxy"] = {"server": await self._start(relay)}
         return options, relay
 
-    async def _arm_context(
+    async def _gate_context(
         self, context: BrowserContext, options: _Options, relay: Relay | None
     ) -> None:
         context.on("close", lambda _: self._close_relay(relay))
@@ -224,7 +224,7 @@ class Launch:
         if self._devtools:
             context.on("requestfailed", self._devtools.on_failure)
 
-        async def arm() -> None:
+        async def install() -> None:
             intercept_api(context, ApiGate(self._guard, context, options.get("base_url"), expected))
             if self._guard.observing:
                 observe_sockets(self._guard, context)
@@ -233,14 +233,14 @@ class Launch:
                     self._warn("A context has client certificates", _WORKER_SOCKETS)
                 await route_sockets(self._guard, context)
             if isinstance(gate, RouteGate):
-                await gate.arm()
+                await gate.install()
             elif not self._guard.observing:
-                await self._arm_downloads(gate, context, options)
+                await self._gate_downloads(gate, context, options)
 
-        await _or_close(context, arm())
+        await _close_on_error(context, install())
         self._renderer.watchers[context] = gate.watch
 
-    async def _arm_downloads(
+    async def _gate_downloads(
         self, gate: DevToolsGate, context: BrowserContext, options: _Options
     ) -> None:
         if api_of(context).__name__ != "playwright.async_api":
@@ -248,7 +248,7 @@ class Launch:
         elif options.get("java_script_enabled") is False:
             why = "A context has scripts off"
         else:
-            return await gate.downloads.arm(context)
+            return await gate.downloads.install(context)
         context.on("page", lambda page: page.on("download", lambda _: self._warn(why, _BURSTS)))
 
     def _relays_sockets(self, context: _Options) -> bool:
@@ -298,13 +298,13 @@ async def _close(target: Browser | BrowserContext) -> None:
         await bounded(target.close(), "Closing the browser")
 
 
-async def _or_close(target: Browser | BrowserContext, arming: Awaitable[_T]) -> _T:
+async def _close_on_error(target: Browser | BrowserContext, installing: Awaitable[_T]) -> _T:
     try:
-        return await bounded(arming, "it")
+        return await bounded(installing, "The browser")
     except Exception as error:
         await _close(target)
         if isinstance(error, GateError):
             raise
         raise GateError(
-            f"The robots.txt gate could not be armed on the browser: {error}"
+            f"The robots.txt gate could not be installed in the browser: {error}"
         ) from error

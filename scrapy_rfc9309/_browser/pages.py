@@ -22,7 +22,7 @@ _CLOSE_TIMEOUT, _CLOSE_ATTEMPTS = 3, 10
 _TAB = "_rfc9309_tab"
 
 
-def adopt(page: Page, tab: Tab, subresource_wait: float) -> None:
+def gate_page(page: Page, tab: Tab, subresource_wait: float) -> None:
     setattr(page, _TAB, tab)
 
     def on_navigated(frame: Frame) -> None:

@@ -1,4 +1,4 @@
-"""Arming the gate on each browser and context, by extending whichever provider is configured."""
+"""Extends the configured provider, so that it installs the gate in each browser and context."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ def make_provider(renderer: Renderer, provider_class: Any, config: Any) -> Any:
             launch = Launch(renderer, config.browser_type_name, dict(context_kwargs), remote=False)
             launches.append(launch)
             await launch.prepare()
-            theirs = super().launch_persistent_context
-            return await launch.persistent_context(lambda given: theirs(given, *args, **kwargs))
+            inherited = super().launch_persistent_context
+            return await launch.persistent_context(lambda given: inherited(given, *args, **kwargs))
 
         async def close(self, *args: Any, **kwargs: Any) -> None:
             try:

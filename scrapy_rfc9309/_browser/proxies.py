@@ -89,7 +89,7 @@ class Proxies:
         return b"Basic " + b64encode(login.encode()) if login else None
 
     def flags(self, relay: str) -> list[str]:
-        """Send WebSockets to `relay` and all else where it went. They alone use the socks rule."""
+        """Return flags that send only WebSockets to `relay`. Nothing else uses the socks rule."""
         rules = [f"{scheme}={address(self.servers.get(scheme))}" for scheme in _SCHEMES]
         # With a scheme, an entry does not let a WebSocket past the relay.
         entries = [

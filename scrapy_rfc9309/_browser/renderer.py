@@ -24,7 +24,7 @@ from . import rendering_schemes
 from .crawl import Download
 from .guard import Guard, on_loop
 from .internals import GateError
-from .pages import adopt, close_own_page
+from .pages import close_own_page, gate_page
 from .proxies import Proxies, address
 from .relay.bridge import Bridge
 from .tabs import Tab, Visit
@@ -34,7 +34,7 @@ Watch = Callable[[Page, Tab], Awaitable[None]]
 
 
 class Renderer:
-    """One for a crawl, though its http and https handlers each launch a browser."""
+    """A crawl has one renderer, though its http and https handlers each launch a browser."""
 
     def __init__(self, guard: Guard, settings: BaseSettings, stats: StatsCollector) -> None:
         self.guard, self._stats = guard, stats
@@ -74,8 +74,8 @@ class Renderer:
             raise TurnedBack
         else:
             attempt.release()  # the navigation takes its own turn, once the page is open
-        theirs, passed_in = meta.get(_INIT), meta.get("playwright_page")
-        meta[_INIT] = partial(self._bind, visit, theirs, passed_in)
+        own_callback, passed_in = meta.get(_INIT), meta.get("playwright_page")
+        meta[_INIT] = partial(self._bind, visit, own_callback, passed_in)
         download.drop_page = partial(self._drop_page, visit)
         try:
             response = await handler(request)
@@ -86,8 +86,8 @@ class Renderer:
         finally:
             block, goes_again, visit.download = visit.block, visit.goes_again, None
             del meta[_INIT]
-            if theirs:
-                meta[_INIT] = theirs
+            if own_callback:
+                meta[_INIT] = own_callback
         documents = visit.documents
         download.refusals += max(documents.refusals - 1, 0)  # the last is counted as any other
         if failure := visit.error:
@@ -106,7 +106,7 @@ class Renderer:
         visit.split_robots_tags(response.headers)
         if answer := documents.answer():
             download.follow(answer.attempt)
-            return documents.restated(response, answer)
+            return documents.with_head_of(response, answer)
         return response
 
     def copy_proxy(self, source: Request, target: Request) -> None:
@@ -140,23 +140,23 @@ class Renderer:
         return self._startup.get(name, meta.get("playwright_context_kwargs")) or {}
 
     async def _bind(
-        self, visit: Visit, theirs: Any, passed_in: Page | None, page: Page, request: Request
+        self, visit: Visit, own_callback: Any, passed_in: Page | None, page: Page, request: Request
     ) -> None:
-        """Runs as the init callback. Errors there are swallowed, so `goto` raises ours."""
+        """scrapy-playwright swallows the errors of this init callback, so `goto` raises them."""
         tabs = self.guard.tabs
         visit.page, visit.own_page = page, page is not passed_in
         if page in tabs.by_page:
             tabs.by_page[page].visit = visit
         else:
             page.on("close", self.guard.unanswered.end_page)
-            adopt(page, tabs.open(page, visit), self.guard.bounds.subresource_wait)
+            gate_page(page, tabs.open(page, visit), self.guard.bounds.subresource_wait)
         if visit.own_page:
             name = request.meta["playwright_context"]
             self._named[name] = page.context
             self._startup.pop(name, None)  # once closed, a context is made from a request's options
         await self._watch(page, visit)
-        if theirs and not visit.error:
-            await load_object(theirs)(page, request)
+        if own_callback and not visit.error:
+            await load_object(own_callback)(page, request)
 
     async def _watch(self, page: Page, visit: Visit) -> None:
         watch = self.watchers.get(page.context)

@@ -1,6 +1,6 @@
 """Playwright's routes, for a browser without DevTools.
 
-They know each request's page, but miss redirect hops, workers and more. The relay gates those.
+Routes know each request's page, but miss redirect hops, workers and more. The relay gates those.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class RouteGate:
         self._error = api_of(context).Error
         self._requests: WeakKeyDictionary[Request, Expected] = WeakKeyDictionary()
 
-    async def arm(self) -> None:
+    async def install(self) -> None:
         self._context.on("request", self._on_request)
         self._context.on("response", self._on_response)
         self._context.on("requestfinished", self._on_end)
@@ -67,7 +67,7 @@ class RouteGate:
         await self._context.route("**", self._on_route)
 
     async def watch(self, page: Page, tab: Tab) -> None:
-        """Go ahead of scrapy-playwright's route, which never falls back to the context's."""
+        """Add a page route before scrapy-playwright's, which never falls back to the context's."""
         await bounded(page.route("**", self._on_route), "Adding a route")
 
     def _on_request(self, request: Request) -> None:

@@ -39,7 +39,7 @@ class Visit:
     has_permit: bool = False  # for the first hop, taken before the browser got the request
     #: Why a navigation of the main frame did not go.
     error: Exception | None = None
-    #: Its navigations, and its other requests, that are waiting for the gate or the throttle.
+    #: How many navigations, and how many other requests, wait for the gate or the throttle.
     waiting_navigations: int = 0
     waiting_others: int = 0
     page: Page | None = None
@@ -86,10 +86,10 @@ class Visit:
             self.robots_tags.append(lines)
 
     def split_robots_tags(self, headers: Headers) -> None:
-        """Restore the lines, since an agent that one names does not carry over to the next."""
-        joined = _squeezed(headers.getlist("X-Robots-Tag"))
+        """Split X-Robots-Tag into its lines again, since an agent's name holds for one line."""
+        joined = _without_separators(headers.getlist("X-Robots-Tag"))
         for lines in self.robots_tags:
-            if _squeezed(lines) == joined:
+            if _without_separators(lines) == joined:
                 return headers.setlist("X-Robots-Tag", lines)
 
 
@@ -110,8 +110,8 @@ class Tab:
 
 
 class Tabs:
-    def __init__(self, nobody: Visit) -> None:
-        self._nobody = nobody
+    def __init__(self, no_page: Visit) -> None:
+        self._no_page = no_page
         self.by_page: dict[Page, Tab] = {}
         self.by_frame: dict[str, Tab] = {}
         self._closed: deque[Tab] = deque()
@@ -138,7 +138,7 @@ class Tabs:
         for tabs in (live, self._closed):
             if origin and (found := [tab for tab in tabs if origin in tab.origins]):
                 return distinct(found)
-        return distinct([*self._closed, *live]) or [self._nobody]
+        return distinct([*self._closed, *live]) or [self._no_page]
 
     def visits_in(self, pages: Iterable[Page]) -> list[Visit]:
         tabs = [self.by_page[page] for page in pages if page in self.by_page]
@@ -153,7 +153,7 @@ class Tabs:
                 del self.by_frame[frame]
 
 
-def _squeezed(lines: list[bytes]) -> bytes:
+def _without_separators(lines: list[bytes]) -> bytes:
     return b"".join(lines).translate(None, b", \t\n")
 
 

@@ -1,4 +1,4 @@
-"""The attempts that a browser has been let send, and that have no response yet.
+"""The attempts that a browser was allowed to send, and that have no response yet.
 
 Each holds its limits until it is finished, and a browser does not report how every request ends.
 """
@@ -13,7 +13,7 @@ from playwright.async_api import Page
 
 from .._admission import Attempt
 
-_LONGEST_SILENCE = 60.0  # for a worker's request that is cancelled, of which no event tells
+_LONGEST_SILENCE = 60.0  # no event reports that a worker has cancelled a request
 
 
 class _Sent(NamedTuple):

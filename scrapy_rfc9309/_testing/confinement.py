@@ -1,4 +1,4 @@
-"""Inside a test's crawl: noticing what leaves loopback, and with a `SiteProxy`, preventing it."""
+"""Notices when a test's crawl leaves loopback. With a `SiteProxy`, it also prevents that."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Confinement:
-    """An add-on and a last downloader middleware. Its state is the process's, as sockets are."""
+    """An add-on and a last downloader middleware. Its state is global, like its audit hook."""
 
     _proxy: ClassVar[ProxyAddress | None] = None
     _record: ClassVar[Path]
@@ -81,7 +81,7 @@ class Confinement:
         with suppress(AttributeError):
             cookies._split_domain.suffix_list_urls = ()
         if proxy:
-            # It would warn that the sites' certificate is not the real host's.
+            # Scrapy would warn that the sites' certificate is not the real host's.
             logging.getLogger("scrapy.core.downloader.tls").addFilter(lambda record: False)
             for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
                 del os.environ[name]

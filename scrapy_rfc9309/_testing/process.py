@@ -1,4 +1,4 @@
-"""Running crawls to their end, on whichever reactor the settings name. It works once a process."""
+"""Runs crawls to their end, on the reactor that the settings name. A process can do so once."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _TLS_HANDSHAKE = b"\x16"
 
 class ProxyAddress(NamedTuple):
     url: str
-    #: The origins that it has a site for.
+    #: The origins that the proxy has a site for.
     origins: frozenset[str | None]
 
 
@@ -28,9 +28,9 @@ class SiteProxy:
         self._sites = {origin_of(site.url()): site for site in sites.values()}
         self._sites |= {_origin(name): site for name, site in sites.items()}
         #: The origins that pages asked for and that have no site.
-        self.strays: set[str] = set()
+        self.unknown_origins: set[str] = set()
         # A 404 for robots.txt lets the crawl go on to its end, where an error would make it wait.
-        self._nowhere = Site(Reply(404), {"*": Reply(404)})
+        self._not_found = Site(Reply(404), {"*": Reply(404)})
         self._server = Server("127.0.0.1", partial(_ProxyHandler, self))
         url = f"http://127.0.0.1:{self._server.server_address[1]}"
         self.address = ProxyAddress(url, frozenset(self._sites))
@@ -38,12 +38,12 @@ class SiteProxy:
     def site_for(self, url: str, by_a_page: bool) -> Site:
         origin = origin_of(url)
         if origin not in self._sites and by_a_page:
-            self.strays.add(origin or url)
-        return self._sites.get(origin, self._nowhere)
+            self.unknown_origins.add(origin or url)
+        return self._sites.get(origin, self._not_found)
 
     def close(self) -> None:
         self._server.stop()
-        self._nowhere.close()
+        self._not_found.close()
 
 
 def _origin(name: str) -> str:
@@ -56,12 +56,13 @@ def _origin(name: str) -> str:
 class _ProxyHandler(Handler):
     def __init__(self, proxy: SiteProxy, *connection: Any) -> None:
         self._proxy, self._tunnel = proxy, ""
-        super().__init__(proxy._nowhere, *connection)
+        super().__init__(proxy._not_found, *connection)
 
     def do_CONNECT(self) -> None:
         self._send_head(200, {})
         secure = self.connection.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE  # `ws:` is not
-        self._tunnel, self.close_connection = f"http{'s' * secure}://{self.path}", False
+        scheme = "https" if secure else "http"
+        self._tunnel, self.close_connection = f"{scheme}://{self.path}", False
         if secure:
             time.sleep(HANDSHAKE_DELAY)
             super().finish()

@@ -102,7 +102,7 @@ def _are_sites(value: object) -> bool:
 
 
 def _judge_hosts(outside: set[str], proxy: SiteProxy | None) -> None:
-    names = printable(", ".join(sorted(outside | proxy.strays if proxy else outside)))
+    names = printable(", ".join(sorted(outside | proxy.unknown_origins if proxy else outside)))
     if names and proxy:
         raise AssertionError(f"The crawl asked for {names}, which `sites` does not have")
     if names:

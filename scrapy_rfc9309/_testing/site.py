@@ -72,7 +72,8 @@ class Site:
         self._closed = threading.Event()
         self._server = Server(host, partial(Handler, self), tls)
         authority = f"[{host}]" if ":" in host else host
-        self._origin = f"http{'s' * tls}://{authority}:{self._server.server_address[1]}"
+        scheme = "https" if tls else "http"
+        self._origin = f"{scheme}://{authority}:{self._server.server_address[1]}"
 
     def url(self, path: str = "/") -> str:
         return self._origin + path

@@ -19,7 +19,7 @@ import psutil
 class Peer(Enum):
     BROWSER = auto()
     DRIVER = auto()  # Playwright's Node.js process, which sends `page.request`
-    STRANGER = auto()
+    OTHER = auto()
 
 
 class Peers:
@@ -35,7 +35,7 @@ class Peers:
                 if any((each.laddr, each.raddr) == (source, relay) for each in sockets):
                     peer = Peer.DRIVER if "run-driver" in process.cmdline() else Peer.BROWSER
                     return self._known.setdefault(process, peer)
-        return Peer.STRANGER
+        return Peer.OTHER
 
     def _candidates(self) -> Iterator[psutil.Process]:
         yield from list(self._known)

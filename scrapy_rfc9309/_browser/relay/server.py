@@ -26,11 +26,11 @@ from .upstream import Upstream
 
 CONNECTION_ERRORS = (OSError, EOFError, ValueError, h11.ProtocolError)
 _TLS_HANDSHAKE = b"\x16"
-#: A frame keeps its document. An error page would read as a 200.
+#: With a 204 a frame keeps its document, whereas an error page would look like a 200.
 _NO_CONTENT = b"HTTP/1.1 204 No Content\r\nConnection: close\r\nCache-Control: no-store\r\n\r\n"
 #: A network error for the page. If we only hung up, the browser would send the request again.
 _BROKEN = b"HTTP/1.1 502 Not Sent\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n"
-_STRANGER = (
+_OTHER_PROCESS = (
     "The browser's relay closed a connection that did not come from a process of this crawl. "
     "If your Firefox or WebKit runs detached from it, set RFC9309_BROWSER_RELAY = False."
 )
@@ -81,7 +81,7 @@ class Relay(ABC):
         return True
 
     def _failed(self, expected: Expected, error: Exception, will_retry: bool) -> None:
-        """No response came."""
+        """Report a request that got no response."""
         assert expected.admitted
         self._guard.failed(expected.admitted, isinstance(error, TimeoutError))
 
@@ -100,10 +100,10 @@ class Relay(ABC):
         with suppress(*CONNECTION_ERRORS), ExitStack() as stack:
             stack.enter_context(closing(browser))
             peer = await asyncio.to_thread(self._peers.identify, source, own)
-            if peer is Peer.STRANGER:
-                # A browser that has hung up looks like a stranger too, but does not answer.
+            if peer is Peer.OTHER:
+                # A browser that has hung up looks like another process too, but does not answer.
                 await bounded(_socks_target(browser, grant=False), "SOCKS", 5)
-                return self._warn(_STRANGER)
+                return self._warn(_OTHER_PROCESS)
             target = await _socks_target(browser, grant=True)
             scheme = "https" if await browser.peek(1) == _TLS_HANDSHAKE else "http"
             if peer is Peer.DRIVER and scheme == "https":

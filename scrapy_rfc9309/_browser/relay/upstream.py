@@ -20,7 +20,7 @@ _CONNECT_TIMEOUT = 90  # as in Firefox
 
 
 class Upstream:
-    """Every stream that it opens is closed with the `stack` that was passed in."""
+    """Opens streams, each of which is closed with the `stack` that was passed in."""
 
     def __init__(self, proxies: Proxies) -> None:
         self._proxies = proxies
