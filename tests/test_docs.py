@@ -4,6 +4,7 @@ import doctest
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -43,21 +44,38 @@ def shell(script):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=90)
 
 
+def run_script(script):
+    """Yield the result of each step. Plain `scrapy` commands are forked, which costs less."""
+    if not re.fullmatch(r'(scrapy [-\w ./:=,%"]+(> [\w.]+)?\n)+', script):
+        yield shell(script)
+        return
+    for line in script.splitlines():
+        command, _, target = line.partition(" > ")
+        done = scrapy_command(".", *shlex.split(command)[1:])
+        if target:
+            Path(target).write_text(done.stdout)
+            done.stdout = ""
+        yield done
+
+
 @pytest.fixture
 def run(shop, tmp_path):
-    """Run a shell script, or more cheaply `scrapy` with a list of arguments."""
+    """Run a shell script, or `scrapy` with a list of arguments."""
     shutil.copytree(ROOT / "sample_project", tmp_path, dirs_exist_ok=True)
 
     def run(command, **files):
         for name, source in files.items():
             Path(f"{name}.py").write_text(source.replace("https://example.com", shop.url("")))
         if isinstance(command, str):
-            done = shell(command.replace("https://example.com", shop.url("")))
+            steps = run_script(command.replace("https://example.com", shop.url("")))
         else:
-            done = scrapy_command(".", *command)
-        assert done.returncode == 0 and "ERROR:" not in done.stderr, done.stdout + done.stderr
+            steps = [scrapy_command(".", *command)]
+        output = ""
+        for done in steps:
+            assert done.returncode == 0 and "ERROR:" not in done.stderr, done.stdout + done.stderr
+            output += done.stdout
         assert "/cart" not in shop.paths
-        return done.stdout
+        return output
 
     return run
 

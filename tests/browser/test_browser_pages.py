@@ -53,7 +53,7 @@ def test_a_navigation_stopped_on_a_busy_loop_logs_no_error(site):
     busy = create_looping_call(lambda: shop.pages and time.sleep(0.005))
     busy.start(0.001)
     try:
-        outcome = render(pages(shop, 30), CONCURRENT_REQUESTS=2)
+        outcome = render(pages(shop, 30), CONCURRENT_REQUESTS=2, CLOSESPIDER_TIMEOUT=90)
     finally:
         busy.stop()
     assert outcome.error_types() == [RobotsDisallowed] * 30

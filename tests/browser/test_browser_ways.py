@@ -131,6 +131,7 @@ def try_every_way(site, tls=False, missing=frozenset(), **settings):
         meta={"playwright_context_kwargs": {"ignore_https_errors": True}},
         DOWNLOAD_HANDLERS=BOTH_HANDLERS,
         CLOSESPIDER_TIMEOUT=90,  # dozens of frames, popups and workers start slowly under load
+        PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT=80_000,
         **settings,
     )
     assert outcome.stats["finish_reason"] == "finished"

@@ -97,7 +97,7 @@ def test_the_settings_pickle_and_make_another_crawl(site):
 
 @pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1)])
 def test_a_slots_concurrency_can_change_during_the_crawl(site, before, after):
-    shop = site("", {"*": Reply(delay=0.15)})
+    shop = site("", {"*": Reply(delay=0.15 * after)})
 
     class Tuning(Probe):
         def parse(self, response):

@@ -322,7 +322,7 @@ def test_an_item_that_no_queue_can_store_is_dropped_and_counted(site, caplog):
 @pytest.mark.parametrize("files", ["one each", "one for all"])
 def test_a_waiting_media_host_holds_back_only_the_pages_that_need_it(site, files):
     cdn, other = (
-        site("", {"*": [refusal(3), "ok"]}),
+        site("", {"*": [refusal(8), "ok"]}),
         site("", {"*": Reply(body="", delay=0.1)}, host="127.0.0.2"),
     )
     shop = shop_of(site, cdn, 10_000)
@@ -331,7 +331,7 @@ def test_a_waiting_media_host_holds_back_only_the_pages_that_need_it(site, files
     urls = pages(shop, 30) + pages(other, 20)
     limits = {"SCRAPER_SLOT_MAX_ACTIVE_SIZE": 30_000, "CONCURRENT_REQUESTS_PER_DOMAIN": 4}
     assert len(crawl(urls, spider=Shop, **limits, **FILES).fetched) == 50
-    pause_ends = cdn.pages[0].answered + 3
+    pause_ends = cdn.pages[0].answered + 8
     assert other.pages[-1].time < pause_ends
     assert sum(hit.time < pause_ends for hit in shop.pages) < 16
     assert stored() == (30 if files == "one each" else 1)

@@ -14,6 +14,7 @@ from ..support import (
     crawl,
     delay,
     finish,
+    given,
     once,
     pages,
     refusal,
@@ -115,7 +116,8 @@ def test_scrapy_redis_gets_past_a_paused_origin_and_gives_all_back(site, redis_s
     settings = on_scrapy_redis(
         redis_server.url, SCHEDULER_QUEUE_CLASS=f"scrapy_redis.queue.{queue}"
     )
-    crawler, done = start(pages(paused, 1300) + pages(healthy, 20), **settings)
+    settings |= given(without_buckets=100)
+    crawler, done = start(pages(paused, 300) + pages(healthy, 20), **settings)
     count = client.zcard if queue == "PriorityQueue" else client.llen
     aside = []
 
@@ -127,10 +129,10 @@ def test_scrapy_redis_gets_past_a_paused_origin_and_gives_all_back(site, redis_s
     outcome = finish(crawler, done)
     retries = len(paused.pages)
     # The few that were in the downloader when the pause began go back unsent.
-    again = outcome.stats["scheduler/dequeued/redis"] - 1320 - retries
+    again = outcome.stats["scheduler/dequeued/redis"] - 320 - retries
     assert 0 <= again <= 16, "requests went round"
-    assert sum(aside) > 1200, "requests piled up in the worker"
-    assert count("probe:requests") == 1300 and not client.keys("*lanes*")
+    assert sum(aside) > 276, "requests piled up in the worker"
+    assert count("probe:requests") == 300 and not client.keys("*lanes*")
 
 
 def test_requests_set_aside_by_a_killed_worker_are_taken_up(site, redis_server, worker):

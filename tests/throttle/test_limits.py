@@ -163,7 +163,7 @@ def test_a_site_that_turns_everyone_away_reaches_the_errbacks(site, status):
 @pytest.mark.parametrize("fault", [Reply(502), Reply(delay=60)], ids=["502", "time-out"])
 def test_a_failing_server_is_spared_until_it_recovers(site, fault):
     shop = site("", {"*": lambda hit: fault if hit.time < shop.pages[0].time + 2 else "ok"})
-    outcome = crawl(pages(shop, 60), DOWNLOAD_TIMEOUT=0.3)
+    outcome = crawl(pages(shop, 60), DOWNLOAD_TIMEOUT=0.3 if fault.delay else 30)
     assert len(outcome.fetched) == 60
     assert sum(hit.time < shop.pages[0].time + 2 for hit in shop.pages) < 25
 

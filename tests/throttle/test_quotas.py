@@ -118,9 +118,9 @@ def test_a_page_that_a_refusal_overtakes_in_a_fetching_middleware_checks_no_quot
 
 
 def test_a_confirmed_quota_is_not_checked_again(site):
-    shop = site("", {"*": windows(4, 2)})
+    shop = site("", {"*": windows(4, 5)})
     crawl(pages(shop, 13), JOBDIR="job", RFC9309_MAX_PAUSE=0.5, **ONE_AT_A_TIME)
-    time.sleep(2.1)
+    time.sleep(max(shop.pages[0].time + 5.5 - time.monotonic(), 0))
     crawl(JOBDIR="job", RFC9309_MAX_PAUSE=0.5, **ONE_AT_A_TIME)
     assert (len(served(shop)), refused(shop)) == (8, 1)
 
