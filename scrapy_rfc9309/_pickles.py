@@ -1,11 +1,11 @@
 """The names under which public objects are pickled, as into a JOBDIR."""
 
 import sys
+from types import SimpleNamespace as WildcardIndex  # `Rules` discards a pickled index
 
 from ._rules.parser import Decision, Rules
 from ._rules.patterns import Patterns
 from ._rules.usage import Preference
-from ._rules.wildcards import WildcardIndex
 
 __all__ = ["Decision", "Patterns", "Preference", "Rules", "WildcardIndex", "register"]
 

@@ -99,7 +99,7 @@ class Patterns:
                 best = self._winners[best]
                 break
             best = self._parents[best]
-        for wildcard in self._wildcards:
+        for wildcard in self._index.candidates(target) if self._index else self._wildcards:
             if wildcard[2] in target:
                 score, number, _, pieces = wildcard
                 if best >= 0 and score < self._scores[best]:
@@ -110,8 +110,6 @@ class Patterns:
                         return number
                 elif matches(pieces, target):
                     return number
-        if self._index is not None and (found := self._index.best(target)):
-            return found[1] if best < 0 or found[0] > self._scores[best] else best
         return best
 
     def describe(self, number: int) -> tuple[bool, str, int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Protocol
 
 from .._base.spacing import Spacing
@@ -17,8 +16,6 @@ from .robots_state import RobotsState
 from .status import Meaning, meaning_of
 
 ROBOTS_TXT_ITSELF = Decision(allowed=True, reason="robots.txt itself is always allowed")
-
-_shared_spacing = lru_cache(Spacing)  # Origins share equal values, to save memory.
 
 
 class ForeignParser(Protocol):
@@ -89,7 +86,7 @@ def spacing_for(
     ours = max([replaced[-1] if replaced else gap, *floors[-1:]])
     if ours != gap and any(each.agent for each in overrides):
         group = agent[0]
-    return _shared_spacing(ours, group.lower())
+    return Spacing(ours, group.lower())
 
 
 def _verdict_for_every_url(robots: RobotsState, overrides: list[Override]) -> Decision | None:

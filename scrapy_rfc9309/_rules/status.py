@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import lru_cache
 from typing import NamedTuple
 
 MAX_REDIRECTS = 10  # §2.3.1.2 asks for at least five
@@ -25,19 +24,11 @@ class Meaning(Enum):
     UNREACHABLE = "§2.3.1.4"
 
 
-_TABLE = (
-    (range(200, 300), Meaning.RULES),  # §2.3.1.1, whatever the Content-Type
-    (range(300, 400), Meaning.REDIRECT),  # §2.3.1.2; no rules if it leads nowhere
-    (range(407, 409), Meaning.UNREACHABLE),  # A proxy's answer, and a time-out.
-    (range(429, 430), Meaning.UNREACHABLE),  # our call: "not now" is not "there is no file"
-    (range(400, 500), Meaning.NO_RULES),  # §2.3.1.3, whatever the body says
-    (range(500, 600), Meaning.UNREACHABLE),  # §2.3.1.4
-)
-
-
-@lru_cache
 def meaning_of(status: int) -> Meaning:
-    return next((meaning for codes, meaning in _TABLE if status in codes), Meaning.UNREACHABLE)
+    # 407 is a proxy's answer, 408 a time-out, and 429 means "not now" rather than "no file".
+    if status in (407, 408, 429) or not 200 <= status < 500:
+        return Meaning.UNREACHABLE
+    return {2: Meaning.RULES, 3: Meaning.REDIRECT, 4: Meaning.NO_RULES}[status // 100]
 
 
 @dataclass(frozen=True, slots=True)

@@ -177,7 +177,7 @@ def test_a_bad_rule_of_tdmrep_json_spoils_no_other(encoding):
     [
         (b"<html>", "not JSON"),
         (b'{"location": "/", "tdm-reservation": 1}', "not a JSON list"),
-        (b"[" * 100_000, "nested more than 32"),
+        (b"[" * 100_000, "not JSON"),
         (b'[{"location": "/", "tdm-reservation": 1}]'.ljust(512_001), "larger than 512000"),
     ],
     ids=["html", "object", "deep", "large"],

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-from itertools import accumulate
 
 from ..escapes import targets_of
 from ..patterns import Patterns
@@ -14,9 +12,6 @@ from .vocabulary import TDM_RESERVATION, read_tdm_reservation
 
 TDMREP_PATH = "/.well-known/tdmrep.json"
 MAX_SIZE = 512_000
-MAX_DEPTH = 32
-
-_REPLACE_ALL_BUT_BRACKETS = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[^"\[\]{}]+', re.DOTALL).sub
 
 
 class TdmRep:
@@ -32,10 +27,10 @@ class TdmRep:
         self._patterns = Patterns(rules, first_wins=True) if entries else None
 
     @classmethod
-    def parse(cls, body: bytes, max_size: int = MAX_SIZE) -> TdmRep:
+    def parse(cls, body: bytes) -> TdmRep:
         """Never raises: a file that cannot be read has a `problem`, and states no preference."""
         try:
-            rules = _load(body, max_size)
+            rules = _load(body)
         except ValueError as error:
             return cls([], str(error))
         entries: list[tuple[str, str | None]] = []
@@ -61,19 +56,16 @@ class TdmRep:
         return found
 
 
-def _load(body: bytes, max_size: int) -> list[object]:
-    if len(body) > max_size:
-        raise ValueError(f"it is larger than {max_size} bytes")
+def _load(body: bytes) -> list[object]:
+    if len(body) > MAX_SIZE:
+        raise ValueError(f"it is larger than {MAX_SIZE} bytes")
     text = to_utf8(body).decode(errors="replace")
     if not text.strip():
         return []
-    steps = (1 if bracket in "[{" else -1 for bracket in _REPLACE_ALL_BUT_BRACKETS("", text))
-    if any(depth > MAX_DEPTH for depth in accumulate(steps)):
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
     try:
         # Numbers stay text, so that 1 equals "1" but not true, and a long one costs nothing.
         rules = json.loads(text, parse_int=str, parse_float=lambda text: text.removesuffix(".0"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON ({error})") from None
     if not isinstance(rules, list):
         raise ValueError("it is not a JSON list")
