@@ -21,6 +21,7 @@ class RobotsState:
         "counts_as_absent",
         "downloads_to_fail",
         "due_at",
+        "failed_at",
         "failing_since",
         "failure",
         "fetched_at",
@@ -34,6 +35,7 @@ class RobotsState:
         self.copy: RobotsFile | None = None
         self.fetched_at = -inf
         self.failure: FetchError | None = None  # of the latest fetch
+        self.failed_at = -inf
         self.failing_since = inf
         #: If the host seems dead, how many more downloads fail before it is asked again.
         self.downloads_to_fail = inf
@@ -73,6 +75,7 @@ class RobotsState:
     def fail(self, failure: FetchError, now: float, gap: float) -> None:
         """Ask again after `gap` seconds, or later if the site has said so."""
         self.failure, self.failing_since = failure, min(self.failing_since, now)
+        self.failed_at = now
         self.due_at = now + max(gap, failure.retry_after or 0)
         self.counts_as_absent = self.copy is None and now - self.failing_since >= _LONG_OUTAGE
         self.downloads_to_fail = inf

@@ -225,6 +225,28 @@ def test_a_middleware_gets_back_what_it_leased_to_a_request_that_then_waits(site
     assert len(outcome.fetched) == 7 and pool.qsize() == 3
 
 
+def test_a_pause_holds_no_leased_key_that_another_site_needs(site):
+    pool = asyncio.Queue()
+    pool.put_nowait("the only key")
+
+    class Leasing:
+        async def process_request(self, request):
+            request.meta["lease"] = await pool.get()
+
+        def process_response(self, request, response):
+            self.process_exception(request, None)
+            return response
+
+        def process_exception(self, request, exception):
+            if "lease" in request.meta:
+                pool.put_nowait(request.meta.pop("lease"))
+
+    paused, healthy = site("", {"*": [refusal(60), "ok"]}), site(host="127.0.0.2")
+    urls, middlewares = pages(paused, 6) + pages(healthy, 5), {Leasing: 600}
+    crawl(urls, DOWNLOADER_MIDDLEWARES=middlewares, CLOSESPIDER_PAGECOUNT=7)
+    assert len(served(healthy)) == 5 and len(paused.pages) == 1
+
+
 def test_a_request_that_waits_for_its_keys_limit_goes_round_with_a_fresh_signature(site):
     class Keyed(HeaderOnce):
         def process_request(self, request):

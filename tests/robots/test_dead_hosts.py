@@ -254,3 +254,10 @@ def test_a_rendered_page_that_is_or_leads_to_a_dead_link_is_no_ignored_request(s
     urls = [dead, site("", {"/": redirect(dead)}).url()]
     outcome = render(urls, RETRY_TIMES=0)
     assert all("ConnectionRefused" in type(outcome.errors[url]).__name__ for url in urls)
+
+
+def test_a_crawl_does_not_take_its_own_stored_failure_for_another(site):
+    shop = site([Reply(503), ""])
+    outcome = crawl([shop.url()], RETRY_TIMES=0, RFC9309_STORE="sqlite:///store.db")
+    assert outcome.fetched and outcome.stats["rfc9309/outages"] == 1
+    assert "rfc9309/from_store" not in outcome.stats

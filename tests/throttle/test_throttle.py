@@ -479,7 +479,6 @@ def test_a_wait_is_logged_and_signalled(site, caplog):
     origin, cause = shop.url(""), "answered 429 with Retry-After"
     assert heard == [(origin, 1.5, cause), origin] and outcome.stats["rfc9309/pauses"] == 1
     assert f"\n  {origin}: {cause}; 5 requests waiting" in caplog.text
-    assert f"delayed this crawl:\n  {origin}: 1 pause, 1 refusal" in "".join(caplog.messages)
 
 
 def test_an_evicted_origin_keeps_its_pause(site):

@@ -37,6 +37,9 @@ class Round:
     not_before = 0.0
     #: The key of the limit that last held it back.
     held_by = ""
+    #: When the project's middlewares may have signed it, or 0.
+    signed_at = 0.0
+    passed_middlewares = False
     _before: dict[str, Any] | None = None
     _unmarked: tuple[bool, int] | None = None  # `dont_filter` and `retry_times`
 
@@ -59,6 +62,10 @@ class Round:
             }
             if self.refusals or self.count:
                 self._mark_as_retry()
+
+    def note_passed(self, now: float) -> None:
+        self.unmark(self._request)
+        self.passed_middlewares, self.signed_at = True, self.signed_at or now
 
     def is_changed(self) -> bool:
         """Whether a middleware has changed what is to be sent."""

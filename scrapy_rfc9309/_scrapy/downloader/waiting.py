@@ -100,9 +100,9 @@ class Waiting:
             if queues.has_ready():
                 return False
             queued += queues.length
-        # Without buckets, the requests that are queued behind busy slots would fill the downloader.
-        most = bounds.backlog if self.scheduled else self._concurrency.total or bounds.backlog
-        return queued >= most
+        # The requests that are queued behind busy slots would have filled Scrapy's own downloader.
+        total = self._concurrency.total
+        return queued >= (bounds.backlog if self._concurrency.suspended or total <= 0 else total)
 
     def backlogs(self, only_postponed: bool = False) -> list[Backlog]:
         """Return for each origin how many requests wait, with those queued behind them."""
