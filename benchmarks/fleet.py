@@ -18,7 +18,7 @@ from statistics import median
 from urllib.parse import urlsplit
 
 from scrapy_rfc9309._reports.audit.reader import read_log
-from scrapy_rfc9309._stores.schema import PaceUpdate, StoreSchema
+from scrapy_rfc9309._stores.schema import PaceUpdate, save_pace
 from scrapy_rfc9309._stores.sqlite import SQLiteStore
 from scrapy_rfc9309.testing import Hit, Reply, Site
 
@@ -105,10 +105,9 @@ def _four_workers(
 
 
 def _store_pauses(folder: str, origins: int) -> None:
-    schema = StoreSchema("earlier")
     with closing(SQLiteStore(f"{folder}/.scrapy/rfc9309.sqlite")) as store:
         for number in range(origins):
-            store.run(schema.save_pace(PaceUpdate(f"https://{number}.example", 3600, "429")))
+            store.run(save_pace(PaceUpdate(f"https://{number}.example", 3600, "429")))
 
 
 def default_store(options: Namespace) -> Iterator[Row]:

@@ -17,6 +17,7 @@ from scrapy_rfc9309._stores import open_store
 from scrapy_rfc9309._stores.base import Command, Verb
 from scrapy_rfc9309._stores.client import StoreClient
 from scrapy_rfc9309._stores.schema import PaceUpdate, StoredFile
+from scrapy_rfc9309._throttle.own.status import Status
 
 from ..relay import Relay
 
@@ -73,7 +74,7 @@ def test_the_memory_store_never_suspends():
 
 @on_loop
 async def test_one_worker_holds_the_lease_and_the_next_reads_what_it_saved(shared_store):
-    error = FetchError("answered 503", 503, 7.0, permanent=True)
+    error = FetchError("answered 503", 503, 7.0)
     async with connect(shared_store) as other:
         async with connect(shared_store) as one:
             assert [(await each.look_up(ORIGIN)).leased for each in (one, other)] == [True, False]
@@ -175,8 +176,9 @@ async def test_a_misread_unix_time_is_mended(shared_store, age, most):
             (update,) = await client.find_paces(ORIGIN)
             assert most / 5 <= update.seconds <= most and update.rate is None
             assert (await client.look_up(ORIGIN)).error is None
-        (left,) = store.run([Command(Verb.READ, f"pause:{ORIGIN}")])
-    assert left is None or left[1] < 6, "status would still show it"
+        status = Status([f"pause:{ORIGIN}"], [], [])
+        shown = status.read(store.run(status.commands), time.time(), str)["pauses"]
+    assert [each["seconds"] <= most for each in shown] == ([True] if most else [])
 
 
 @pytest.mark.parametrize("seconds", [3600, 1e9])

@@ -10,11 +10,10 @@ from random import Random
 import pytest
 
 from scrapy_rfc9309._rules.status import RobotsFile
-from scrapy_rfc9309._stores import open_store
+from scrapy_rfc9309._stores import open_store, schema
 from scrapy_rfc9309._stores.base import MAX_BATCH, Command, StoreError, Verb, hold
 from scrapy_rfc9309._stores.memory import MemoryStore
 from scrapy_rfc9309._stores.orders import read_orders
-from scrapy_rfc9309._stores.schema import StoredFile, StoreSchema
 
 from ..support import PRIVATE, ROOT, crawl, until
 
@@ -173,20 +172,20 @@ def test_news_that_expired_unheard_is_noticed():
     ids=["pickle", "list", "deep", "infinite"],
 )
 def test_damaged_values_count_as_absent(value):
-    schema, entry = StoreSchema("worker"), (value, 100)
-    assert schema.read_look_up([None, entry, entry]) == StoredFile()
+    entry = value, 100
+    assert schema.read_file(entry) is None and schema.read_error(entry) is None
     assert schema.read_pace("http://h", [None, entry, entry]).rate is None
-    assert schema.read_news(value) is None and read_orders(entry) == []
+    assert schema.read_news(value, "worker") is None and read_orders(entry) == []
 
 
 def test_a_store_of_format_1_opens_whole():
     with closing(sqlite3.connect("old.db")) as db:
         db.executescript((ROOT / "tests" / "formats" / "store-1.sql").read_text())
-    schema, origin = StoreSchema("worker"), "https://shop.example"
+    origin = "https://shop.example"
     with closing(open_store("sqlite:///old.db")) as store:
-        file, _ = schema.read_look_up(store.run(schema.look_up(origin))).file
         pace = schema.read_pace(origin, store.run(schema.find_pace(origin)))
         (stored,) = store.run([Command(Verb.READ, f"robots:{origin}")])
+    file, _ = schema.read_file(stored)
     assert file == RobotsFile(f"{origin}/robots.txt", 200, PRIVATE.encode(), etag='"v1"')
     assert (pace.cause, pace.rate) == ("answered 429", None) and pace.seconds > 1e10
     assert schema.save_file(origin, file, store.retention)[0].value == stored[0]

@@ -15,7 +15,7 @@ from ..._events import Backlog
 from ..._stores.base import IMPLAUSIBLE, Command, Entry, hold
 from ..._stores.memory import is_count
 from ..._stores.orders import Order
-from ..._stores.schema import read_rate
+from ..._stores.schema import read_pause, read_rate
 from .entries import Entry as LimitEntry
 from .entries import read_rates
 from .live_orders import LIMIT_NAME, origins_under
@@ -137,8 +137,9 @@ class Status:
         for key, entry in found.items():
             kind, _, name = key.partition(":")
             if entry and kind == "pause":
-                cause = entry[0].decode(errors="replace")
-                pauses.append({"scope": name, "by": "site", "cause": cause} | _end(entry[1], now))
+                cause, ends_in = read_pause(entry)
+                row = {"scope": name, "by": "site", "cause": cause}
+                pauses += [row | _end(ends_in, now)] if ends_in else []
             elif entry and kind == "pace" and (rate := read_rate(entry)) and rate[0] < inf:
                 rates.append({"scope": name, "per_second": float(f"{rate[0]:.3g}")})
             elif entry and kind == "quota" and is_count(entry[0]):
