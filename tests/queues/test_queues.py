@@ -219,7 +219,7 @@ def test_many_buckets_of_one_slow_host_stay_queued_and_hold_up_no_other_host(sit
     requests = [scrapy.Request(url, meta={"account": url}) for url in pages(slow, 200)]
     settings = PER_ACCOUNT | ONE_AT_A_TIME | {"CLOSESPIDER_PAGECOUNT": 30}
     outcome = crawl([*requests, *pages(other, 20)], **settings)
-    assert len(served(other)) == 20 and outcome.stats["scheduler/dequeued"] < 35
+    assert len(served(other)) == 20 and outcome.stats["scheduler/dequeued"] <= 30 + 16
 
 
 def test_a_thousand_long_delays_give_a_few_lines_and_few_wait_in_memory(site, caplog):

@@ -59,10 +59,9 @@ class Waiting:
         # A page keeps its place in CONCURRENT_REQUESTS for the fetch of its robots.txt.
         if waiter.wait.reason is not Reason.FETCH:
             concurrency.suspend(request)
-            if place:
-                place.set_waiting(True)
         if place:
             place.expect_waits(True)
+            place.set_waiting(True)
         set_aside = waiter.postponed and concurrency.set_aside(request)
         self._waiters[id(waiter)] = waiter
         self._count(waiter, 1)
