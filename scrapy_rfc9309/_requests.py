@@ -53,7 +53,7 @@ class OutgoingRequest(NamedTuple):
     #: They have seen it, and let it go.
     passed_middlewares: bool = False
     #: A middleware may yet give it a key, so limits that go by keys must wait for the last check.
-    may_get_key: bool = False
+    credential_not_yet_known: bool = False
     #: `not_before` comes from `robots_delay`, and not from the site.
     own_delay: bool = False
     #: The Scrapy request that is sent, if that is not `source`.

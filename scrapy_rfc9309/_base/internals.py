@@ -117,10 +117,6 @@ def slot_of(downloader: Downloader, request: Request) -> tuple[str, Slot]:
     return downloader._get_slot(request)
 
 
-def chosen_slot(request: Request) -> Any:
-    return request.meta.get(Downloader.DOWNLOAD_SLOT)
-
-
 def choose_slot(request: Request, key: str) -> None:
     request.meta[Downloader.DOWNLOAD_SLOT] = key
 

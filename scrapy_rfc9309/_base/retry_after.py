@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 LONGEST_WAIT = 1e8
 UNIX_SECONDS = 1e9  # from here on a number is a moment, in seconds or a finer unit
 _LONGEST_VALUE = 100
-_UNITS = {
+TIME_UNITS = {
     name: seconds
     for seconds, names in {
         0.001: "ms msec millisecond milliseconds",
@@ -70,9 +70,9 @@ def seconds_until(value: str, date: str | None, now: float) -> float | None:
 
 def _with_units(value: str) -> float | None:
     amounts = _AMOUNT.findall(value)
-    if not amounts or _AMOUNT.sub("", value) or any(unit not in _UNITS for _, unit in amounts):
+    if not amounts or _AMOUNT.sub("", value) or any(unit not in TIME_UNITS for _, unit in amounts):
         return None
-    return sum(float(amount) * _UNITS[unit] for amount, unit in amounts)
+    return sum(float(amount) * TIME_UNITS[unit] for amount, unit in amounts)
 
 
 def _timestamp(text: str) -> float | None:

@@ -9,15 +9,6 @@ from scrapy import Request
 from scrapy.http import Headers
 
 from .._admission import Attempt
-from .._rules.agents import Agent
-
-
-class Identity(Protocol):
-    def agent_of(self, request: Request | None = None) -> Agent: ...
-
-    def purposes_of(self, request: Request) -> tuple[str, ...]: ...
-
-    def user_agent(self, request: Request | None = None) -> str: ...
 
 
 class Download(Protocol):

@@ -18,7 +18,8 @@ from .._base.log import Log
 from .._base.origins import origin_of
 from .._base.waiting import Reason, TurnedBack, Wait
 from .._requests import IDEMPOTENT, REDIRECTS, Kind, OutgoingRequest, checked_origin
-from .crawl import Download, Identity
+from .._robots.identity import Identity
+from .crawl import Download
 from .documents import Document
 from .tabs import Tabs, Visit
 from .unanswered import Unanswered

@@ -22,7 +22,6 @@ _PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?([^#]*)").m
 # What aiohttp leaves unescaped, and also unescapes. It leaves the delimiters as it finds them.
 _BARE_IN_PATH = _UNRESERVED | frozenset(b"!$'()*,:@&=;")
 _BARE_IN_QUERY = _UNRESERVED | frozenset(b"!$'()*,:@/?")
-_MAY_BE_REQUOTED = re.compile(r"[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]|/\.|\?\Z").search
 _REQUOTE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9\-._~!$'()*,:@&=;/?+]").sub
 
 
@@ -96,8 +95,6 @@ def _character(escape: re.Match[str]) -> str:
 
 def requoted(url: str) -> str:
     """Return `url` as aiohttp sends it, with needless escapes and dot segments resolved."""
-    if not _MAY_BE_REQUOTED(url):
-        return url
     found = _PATH_AND_QUERY(url)
     assert found
     path, _, query = found[1].partition("?")

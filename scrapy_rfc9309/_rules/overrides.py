@@ -131,10 +131,12 @@ def own_disallow(overrides: list[Override], url: str) -> Decision | None:
 
 
 def read_overrides(value: object, source: str) -> list[Override]:
-    return read_entries(value, source, read_override)
+    return read_entries(value, source, _KEYS, read_override)
 
 
-def read_entries(value: object, source: str, read: Callable[[str, object], _T]) -> list[_T]:
+def read_entries(
+    value: object, source: str, keys: list[str], read: Callable[[str, Mapping[str, Any]], _T]
+) -> list[_T]:
     """Read a list of entries, or its JSON. Raise ValueError, naming the entry, if one is bad."""
     if isinstance(value, str):
         try:
@@ -150,18 +152,18 @@ def read_entries(value: object, source: str, read: Callable[[str, object], _T]) 
     for index, entry in enumerate(value):
         name = f"{source}[{index}]"
         try:
+            if not isinstance(entry, Mapping):
+                raise ValueError("expected a dict")
+            for key in entry:
+                if key not in keys:
+                    raise ValueError(f"unknown key {key!r}; {did_you_mean(key, keys)}")
             entries.append(read(name, entry))
         except ValueError as error:
             raise ValueError(masked(f"{name}, {entry!r}: {error}")) from None
     return entries
 
 
-def read_override(name: str, entry: object) -> Override:
-    if not isinstance(entry, Mapping):
-        raise ValueError("expected a dict")
-    for key in entry:
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}; {did_you_mean(key, _KEYS)}")
+def read_override(name: str, entry: Mapping[str, Any]) -> Override:
     agent, reason = entry.get("agent"), entry.get("reason")
     if agent is not None and not is_token(agent):
         raise ValueError("'agent' must be a product token, such as 'ExampleBot'")

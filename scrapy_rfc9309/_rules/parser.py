@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from .escapes import VERBATIM, targets_of
@@ -145,8 +144,7 @@ class Rules:
         extensions: Sequence[tuple[int, bytes]],
         sitemaps: Sequence[bytes],
     ) -> None:
-        self._unmatched = _no_rule(group)
-        self._group = self._unmatched.group
+        self._group, self._unmatched = group, Decision(allowed=True, group=group)
         self._patterns = Patterns(rules) if rules else None
         self._extensions, self._sitemaps, self._decisions = tuple(extensions), tuple(sitemaps), None
 
@@ -208,8 +206,6 @@ def group_of(rules: Rules) -> str | None:
 
 def gap_of(rules: Rules) -> float:
     """Return the seconds that Crawl-delay and Request-rate ask for between requests."""
-    if not rules._extensions:
-        return 0
     return longest_gap(rules._extensions, CRAWL_DELAY, REQUEST_RATE) or 0
 
 
@@ -217,8 +213,3 @@ def visit_time_of(rules: Rules) -> str | None:
     return next(
         (visit_time(value) for kind, value in rules._extensions if kind == VISIT_TIME), None
     )
-
-
-@lru_cache(maxsize=256)
-def _no_rule(group: str | None) -> Decision:
-    return Decision(allowed=True, group=group)

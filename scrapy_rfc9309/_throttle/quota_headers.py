@@ -118,7 +118,7 @@ def _separate_headers(headers: Mapping[str, str], refused: bool) -> Iterator[_Fi
         )
         resets = afters or resets
         # Several policies are several values of each header, in the same order.
-        for index, count in enumerate(counts or ["0"] * refused):
+        for index, count in enumerate(["0"] if refused and not counts else counts):
             limit = limits[index] if index < len(limits) else ""
             reset = resets[min(index, len(resets) - 1)] if resets else ""
             if not reset and (window := _WINDOW(count) or _WINDOW(limit)):  # Docker Hub sends this

@@ -58,7 +58,7 @@ class Quotas:
     def of(self, permit: Permit) -> list[AnnouncedQuota]:
         credential = self._credential(permit)
         account = self._accounts.get(credential)
-        if account is None or (credential and permit.request.may_get_key):
+        if account is None or (credential and permit.request.credential_not_yet_known):
             return []
         route = route_of(permit.request.site_url)
         policies = account.routes.policies_of(route)

@@ -10,23 +10,12 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from ..._base.text import did_you_mean
+from ..._base.retry_after import TIME_UNITS
 from ..._rules.overrides import Override, read_entries, read_override
 
 _KEYS = ["host", "agent", "path", "rate", "concurrency", "hours", "per"]
-_UNITS = {
-    name: seconds
-    for seconds, names in {
-        1: "s sec second",
-        60: "m min minute",
-        3600: "h hr hour",
-        86400: "d day",
-        7 * 86400: "week",
-        31 * 86400: "month",
-    }.items()
-    for stem in names.split()
-    for name in ([stem, f"{stem}s"] if len(stem) > 1 else [stem])  # "ms" is not minutes
-}
+_UNITS = {name: seconds for name, seconds in TIME_UNITS.items() if seconds >= 1}
+_UNITS |= {"week": 7 * 86400, "weeks": 7 * 86400, "month": 31 * 86400, "months": 31 * 86400}
 _RATE = re.compile(
     r"(\d{1,12}|[1-9]\d{0,2}(?:[,_]\d{3}){1,3})\s*(?:requests?\s*)?(?:/|per)\s*"
     r"(\d{1,8}(?:\.\d{1,3})?)?\s*([a-z]+)",
@@ -84,7 +73,7 @@ class Entry:
 
 def read_limits(value: object, source: str) -> list[Entry]:
     """Read a list of entries, or its JSON. Raise ValueError, naming the entry, if one is bad."""
-    return read_entries(value, source, _read_entry)
+    return read_entries(value, source, _KEYS, _read_entry)
 
 
 def read_rates(value: object) -> tuple[Rate, ...]:
@@ -106,12 +95,7 @@ def read_rates(value: object) -> tuple[Rate, ...]:
     return tuple(rates)
 
 
-def _read_entry(name: str, entry: object) -> Entry:
-    if not isinstance(entry, Mapping):
-        raise ValueError("expected a dict")
-    for key in entry:
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {key!r}; {did_you_mean(key, _KEYS)}")
+def _read_entry(name: str, entry: Mapping[str, Any]) -> Entry:
     given = {key: value for key, value in entry.items() if value is not None}
     if not given.keys() & {"rate", "concurrency", "hours"}:
         raise ValueError("it limits nothing; give it a 'rate', a 'concurrency' or 'hours'")

@@ -233,7 +233,7 @@ class Concurrency(_Counter):
         self._renewal = self._clock.call_at(self._clock.now() + _RENEW_EVERY, self._renew)
 
     def _lease(self, permit: Permit) -> float:
-        return _LEASE_IN_MIDDLEWARES if permit.request.may_get_key else _LEASE
+        return _LEASE_IN_MIDDLEWARES if permit.request.credential_not_yet_known else _LEASE
 
 
 def cost_of(request: OutgoingRequest) -> int | None:

@@ -90,7 +90,7 @@ class OwnLimits:
         matches = []
         for entry, origin in found.items():
             value = self._value(entry, request.url, origin, sent)
-            if value is not None or not request.may_get_key:
+            if value is not None or not request.credential_not_yet_known:
                 matches.append(Match(entry, value or ""))
         return matches
 
