@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -19,6 +20,9 @@ from .support import ROOT, need, scrapy_command
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 RULES = "User-agent: *\nDisallow: /cart\nSitemap: /sitemap.xml\n"
+CALLBACK = "(^|\n)yield "
+SETTINGS = "^(?!(.*\n)?(class [^\n]*Spider|def |yield ))"
+PARSE = '    def parse(self, response):\n        yield {"url": response.url}\n'
 
 
 def examples(language, holding=""):
@@ -91,12 +95,27 @@ def test_spiders(run, source):
     assert '{"url": ' in run(["runspider", "example.py", "-o", "-:jsonl"], example=source)
 
 
+@pytest.mark.parametrize("source", examples("python", CALLBACK))
+def test_lines_of_a_callback(run, source):
+    spider = f"""import scrapy
+class Example(scrapy.Spider):
+    name = "example"
+    async def start(self):\n{indent(source, " " * 8)}{PARSE}"""
+    assert '{"url": ' in run(["runspider", "example.py", "-o", "-:jsonl"], example=spider)
+
+
+@pytest.mark.parametrize("source", examples("python", "^class "))
+def test_spider_attributes(run, source):
+    spider = f'import scrapy\n{source}    start_urls = ["https://example.com/"]\n{PARSE}'
+    assert '{"url": ' in run(["runspider", "example.py", "-o", "-:jsonl"], example=spider)
+
+
 @pytest.mark.parametrize("source", examples("python", "\ndef test_"))
 def test_tests(run, source):
     assert "1 passed" in run("pytest test_example.py", test_example=source)
 
 
-@pytest.mark.parametrize("source", examples("python", "^(?!.*\n(class [^\n]*Spider|def ))"))
+@pytest.mark.parametrize("source", examples("python", SETTINGS))
 def test_settings(run, shop, source, tmp_path, request):
     source = source.replace("/var/lib/crawls", str(tmp_path))
     if "redis://" in source:

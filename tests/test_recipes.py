@@ -2,7 +2,9 @@
 
 import re
 import runpy
+import time
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from scrapy import signals
@@ -26,9 +28,9 @@ DENIED = Reply(403, "<Error><Code>AccessDenied</Code><Message>Access denied.</Me
 both_middlewares = pytest.mark.parametrize("heading", TOO_FAST, ids=["own way", "403"])
 
 
-def recipe(heading):
+def recipe(heading, page="recipes.md"):
     """Run the recipe's code, with loopback as its host and a second as its pause."""
-    section = (ROOT / "docs" / "recipes.md").read_text().split(f"\n## {heading}\n")[1]
+    section = (ROOT / "docs" / page).read_text().split(f"\n## {heading}\n")[1]
     source = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
     source = source.replace('"example.com"', '"127.0.0.1"').replace('"120"', '"1"')
     Path("recipe.py").write_text(source)  # Scrapy reads the source of a callback
@@ -111,3 +113,16 @@ def test_a_link_checker_does_not_wait_for_a_host_that_drops_connections(site):
         dropping: "DownloadFailedError",
         dead: "DownloadConnectionRefusedError",
     }
+
+
+def test_a_middleware_that_signs_urls_sends_no_old_signature_after_a_pause(site):
+    names, ages = recipe("A middleware that signs requests", "middlewares.md"), []
+    names["SignUrls"].max_age = 1
+
+    def answer(hit):
+        ages.append(time.time() - float(parse_qs(urlsplit(hit.path).query)["time"][0]))
+        return refusal(4) if len(ages) == 1 else "ok"
+
+    api = site(routes={"*": answer})
+    outcome = crawl(pages(api, 5), **names["ApiSpider"].custom_settings)
+    assert len(outcome.fetched) == 5 and max(ages) < 4

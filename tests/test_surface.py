@@ -11,6 +11,7 @@ from scrapy.exceptions import IgnoreRequest
 
 import scrapy_rfc9309
 from scrapy_rfc9309 import _settings, components, exceptions, signals, testing
+from scrapy_rfc9309._commands.actions import ACTIONS
 from scrapy_rfc9309._reports.ends import LOCKOUTS
 from scrapy_rfc9309._reports.stats import STATS
 
@@ -82,20 +83,25 @@ def test_nothing_else_is_public():
     assert set(testing.__all__) == {"CrawlResult", "Hit", "Reply", "Site", "run_spider"}
 
 
-def rows_of(text):
-    """The lines of the tables, without their headings."""
-    lines = text.splitlines()
+def entries_of(text):
+    """The headings that are a name, and the rows of the tables of names."""
+    tables = re.sub(r"(?s)\n## Commands\n.*?\n## ", "\n## ", text)  # whose rows are options
+    lines = tables.splitlines()
     following = [*lines[1:], ""]
     rows = [
         line for line, after in zip(lines, following, strict=True) if not after.startswith("|-")
     ]
-    return [line for line in rows if line.startswith("| ")]
+    return [line for line in rows if line.startswith("| ")] + re.findall(r"^### `.*", text, re.M)
 
 
 def names_in(text):
-    """The names in the first cell of each row. That of a function is without its arguments."""
-    cells = (row.split("|")[1] for row in rows_of(text))
+    """The names in each heading or first cell. That of a function is without its arguments."""
+    cells = (entry.removeprefix("|").split("|")[0] for entry in entries_of(text))
     return [name for cell in cells for name in re.findall(r"`(?:await )?([^`(]+)[^`]*`", cell)]
+
+
+def section_of(name):
+    return REFERENCE.split(f"\n### `{name}`\n")[1].split("\n##")[0]
 
 
 @cache
@@ -109,7 +115,8 @@ def surface():
     of_scrapy = re.findall(r'"((?:ROBOTSTXT|RETRY)_[A-Z_]+)"', SOURCE)
     reasons = [*LOCKOUTS.values(), *re.findall(r'"(\w+_failed)"', SOURCE)]
     public = {*scrapy_rfc9309.__all__, *components.__all__, *signals.__all__} - modules
-    return {*public, *_settings._NAMES, *STATS, *fields, *meta, *of_scrapy, *reasons}
+    commands = [f"scrapy robots {name}" for name in ACTIONS]
+    return {*public, *_settings._NAMES, *STATS, *fields, *meta, *of_scrapy, *reasons, *commands}
 
 
 def faults_of(reference):
@@ -121,8 +128,23 @@ def faults_of(reference):
 def test_the_reference_is_complete():
     assert not faults_of(REFERENCE)
     for name, (default, *_) in _settings._NUMBERS.items():
-        assert f"| `{name}` | {default} |" in REFERENCE
+        assert f"Default: `{default}`\n" in section_of(name)
 
 
-def test_no_row_of_the_reference_can_go_unnoticed():
-    assert [row for row in rows_of(REFERENCE) if not faults_of(REFERENCE.replace(row, ""))] == []
+@pytest.mark.parametrize("name", re.findall(r"^### `(\w+)`", REFERENCE, re.M))
+def test_a_setting_or_key_has_its_default_and_an_example(name):
+    text, example = section_of(name).split("```python\n")
+    assert text.startswith("\nDefault: ") and name in example
+
+
+@pytest.mark.parametrize("name", ACTIONS)
+def test_a_command_has_its_options_and_an_example(name):
+    section, action = section_of(f"scrapy robots {name}"), ACTIONS[name]
+    formats = action.formats if len(action.formats) > 1 else []
+    assert f"\nscrapy robots {name}" in section
+    assert [each for each in (*action.options, *formats) if f"`{each}`" not in section] == []
+
+
+def test_no_entry_of_the_reference_can_go_unnoticed():
+    entries = entries_of(REFERENCE)
+    assert [each for each in entries if not faults_of(REFERENCE.replace(each, ""))] == []
