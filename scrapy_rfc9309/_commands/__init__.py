@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import io
 import sys
-from contextlib import suppress
 from importlib import import_module
+from typing import NoReturn
 
 from scrapy.commands import ScrapyCommand, ScrapyHelpFormatter
 from scrapy.exceptions import UsageError
@@ -20,6 +20,11 @@ _DESCRIPTION = (
     "selftest tries the project's settings on built-in sites. status, pause, limit and resume "
     "control running crawls. Each has its own --help."
 )
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
 
 
 class RobotsCommand(ScrapyCommand):
@@ -36,73 +41,53 @@ class RobotsCommand(ScrapyCommand):
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
-        # Scrapy parses once, before the action is known. `run` then prints that action's help.
+        # Scrapy parses only its own options. `run` parses the action's, and prints their help.
         self._parser = parser
-        self._names: dict[str, str] = {}
         parser.add_argument("-h", "--help", action="store_true", help="show help and exit")
-        parser.add_argument("--format", default="text", help=argparse.SUPPRESS)
-        for action in ACTIONS.values():
-            for flag, option in action.options.items():
-                if flag not in self._names:
-                    added = parser.add_argument(flag, **option)
-                    added.help, self._names[flag] = argparse.SUPPRESS, added.dest
 
     def run(self, args: list[str], opts: argparse.Namespace) -> None:
-        if opts.help:
-            with suppress(BrokenPipeError):
-                print(self._help(args[0] if args else ""))
-            return
-        assert self.settings is not None
-        action, operands = self._read_action(args, opts)
+        name = next((each for each in args if each in ACTIONS), "")
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
-        # Imported only now, because Scrapy loads this module for every one of its commands.
-        module, function = ACTIONS[action].function.split(".")
-        run = getattr(import_module(f".{module}", __name__), function)
         try:
-            self.exitcode = run(operands, opts, self.settings)
+            if opts.help:
+                print(self._help(name))
+            else:
+                self.exitcode = self._run_action(name, args, opts)
         except UsageError as error:
             raise UsageError(printable(masked(str(error))), print_help=False) from None
         except BrokenPipeError:
             self.exitcode = 1
         except Exception as error:
-            print(
-                f"scrapy robots {action}: {printable(masked(str(error)))}",
-                file=sys.stderr,
-            )
+            print(f"scrapy robots {name}: {printable(masked(str(error)))}", file=sys.stderr)
             self.exitcode = 1
 
-    def _help(self, name: str) -> str:
-        parser, examples = self._parser, [each.examples[0] for each in ACTIONS.values()]
-        if action := ACTIONS.get(name):
-            parser = argparse.ArgumentParser(
-                usage=f"scrapy robots {action.syntax}",
-                description=action.description,
-                formatter_class=ScrapyHelpFormatter,
-            )
-            for flag, option in action.options.items():
-                parser.add_argument(flag, **option)
-            if len(action.formats) > 1:
-                parser.add_argument("--format", help=" | ".join(action.formats))
-            super().add_options(parser)
-            examples = action.examples
-        lines = [f"  scrapy robots {example}" for example in examples]
-        return "\n".join([parser.format_help(), "Examples", "========", *lines])
-
-    def _read_action(self, args: list[str], opts: argparse.Namespace) -> tuple[str, list[str]]:
-        if not args or args[0] not in ACTIONS:
+    def _run_action(self, name: str, args: list[str], opts: argparse.Namespace) -> int:
+        if not name:
             raise UsageError(
                 "expected check, report or selftest, or status, pause, limit or resume"
             )
-        name, operands = args[0], args[1:]
-        action = ACTIONS[name]
-        for operand in operands:
-            if operand.startswith("-") and operand != "-":
-                raise UsageError(f"unknown option {printable(masked(operand))}")
-        for flag, attribute in self._names.items():
-            if flag not in action.options and getattr(opts, attribute) is not None:
-                raise UsageError(f"{name} does not take {flag}")
-        if opts.format not in action.formats:
-            accepted = ", ".join(action.formats)
-            raise UsageError(f"--format is {opts.format!r}; {name} accepts {accepted}")
-        return name, operands
+        args.remove(name)
+        _parser_of(name).parse_intermixed_args(args, opts)
+        # Imported only now, because Scrapy loads this module for every one of its commands.
+        module, function = ACTIONS[name].function.split(".")
+        return int(getattr(import_module(f".{module}", __name__), function)(opts, self.settings))
+
+    def _help(self, name: str) -> str:
+        parser, examples = self._parser, [each.examples[0] for each in ACTIONS.values()]
+        if name:
+            parser, examples = _parser_of(name), ACTIONS[name].examples
+            super().add_options(parser)
+        lines = [f"  scrapy robots {example}" for example in examples]
+        return "\n".join([parser.format_help(), "Examples", "========", *lines])
+
+
+def _parser_of(name: str) -> _Parser:
+    parser = _Parser(
+        f"scrapy robots {name}",
+        description=ACTIONS[name].description,
+        formatter_class=ScrapyHelpFormatter,
+    )
+    for flag, argument in ACTIONS[name].arguments.items():
+        parser.add_argument(flag, **argument)
+    return parser

@@ -18,8 +18,6 @@ from .diff import diff
 from .dry_run import SAME_ORIGIN, DryRun
 from .findings import CheckedFile, Finding
 
-_MOST_URLS_SHOWN = 50
-
 
 @dataclass
 class Change:
@@ -46,10 +44,8 @@ class Change:
         yield from (
             line.replace(":", r"\x3a", line.lstrip().startswith("::")) for line in self.diff
         )
-        for finding in list(self.forbidden.values())[:_MOST_URLS_SHOWN]:
+        for finding in self.forbidden.values():
             yield from finding.lines()
-        if len(self.forbidden) > _MOST_URLS_SHOWN:
-            yield f"and {len(self.forbidden) - _MOST_URLS_SHOWN:,} more; --format json has them all"
         yield ""
 
     def _headline(self) -> str:
@@ -109,22 +105,15 @@ def conclusion(found: list[Change], pairs: list[tuple[Baseline, DryRun]]) -> str
     origins = {origin for _, dry_run in pairs for origin in dry_run.files}
     changed = {change.origin for change in found if change.diff}
     forbidden = {url for change in found for url in change.forbidden}
-    undecided = len(_undecided(pairs))
+    masked = len(undecided(pairs))
     line = (
         f"{counted(len(origins), 'origin')} checked, {len(changed):,} with a changed robots.txt. "
         f"Allowed before, and not now: {counted(len(forbidden), 'URL')}."
     )
-    return f"{line} Not judged: {counted(undecided, 'URL')}." if undecided else line
+    return f"{line} Not judged: {counted(masked, 'URL')}." if masked else line
 
 
-def not_judged(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
-    return [
-        f"{url} is not judged: a rule depends on a masked value. Check the real URL"
-        for url in _undecided(pairs)[:_MOST_URLS_SHOWN]
-    ]
-
-
-def _undecided(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
+def undecided(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
     return list(dict.fromkeys(url for _, dry_run in pairs for url in dry_run.undecided))
 
 

@@ -39,13 +39,13 @@ _LARGEST_FILE = 1 << 24  # for checking --file. RFC9309_MAX_SIZE applies when it
 _SQLITE = "sqlite:///"
 
 
-def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
+def run(opts: argparse.Namespace, settings: Settings) -> int:
     options, spiders = _options(opts, settings), _spiders(opts, settings)
     if opts.against:
-        if operands:
+        if opts.urls:
             raise UsageError("--against takes its URLs from the log. Repeat it for another log")
         return _check_against(spiders, options, opts, settings)
-    urls = _read_urls(operands, from_input=not spiders)
+    urls = _read_urls(opts.urls, from_input=not spiders)
     if not urls and not spiders:
         raise UsageError(
             "check needs URLs, as arguments or on standard input, or --spider, --all-spiders or "
@@ -96,8 +96,8 @@ def _check_against(
     else:
         _print(line for change in changes for line in change.lines())
         _print([*remarks(forbidden), against.conclusion(changes, pairs)])
-    for line in against.not_judged(pairs):
-        _complain(line)
+    for url in against.undecided(pairs):
+        _complain(f"{url} is not judged: a rule depends on a masked value. Check the real URL")
     return max(exit_code(forbidden), failed)
 
 

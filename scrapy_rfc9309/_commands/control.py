@@ -38,7 +38,6 @@ from .._stores.secret import concealed, secret_of
 from .._throttle.own.entries import read_limits, read_rates
 from .._throttle.own.live_orders import LIMIT_NAME, origins_under, read_site, scopes_of
 from .._throttle.own.status import SNAPSHOT_KEYS, STATUS_KEYS, Snapshot, Status, allowances_of
-from .actions import ACTIONS
 
 _T = TypeVar("_T")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -46,8 +45,7 @@ _NUMBER = r"[0-9]{1,10}(?:\.[0-9]{1,6})?"
 _PART = rf"({_NUMBER}) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w) ?"
 
 
-def status(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    _expect("status", operands, 0)
+def status(opts: argparse.Namespace, settings: Settings) -> int:
     entries, faults = _of_project(settings, "RFC9309_LIMITS", "robots_limits", read_limits)
     with _open(settings) as store:
         keys = [key for prefix in STATUS_KEYS for key in store.keys(prefix)]
@@ -64,9 +62,8 @@ def status(operands: list[str], opts: argparse.Namespace, settings: Settings) ->
     return 0
 
 
-def pause(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    _expect("pause", operands, 2)
-    order = Order.new(*_site(operands[0]), "pause", _read_duration(operands[1]), opts.reason or "")
+def pause(opts: argparse.Namespace, settings: Settings) -> int:
+    order = Order.new(*_site(opts.site), "pause", _read_duration(opts.duration), opts.reason or "")
     with _open(settings) as store:
         before = change_orders(store, order.host, lambda orders: [*orders, order])
     standing = next(each for each in merged([*before, order]) if each.slot == order.slot)
@@ -76,13 +73,12 @@ def pause(operands: list[str], opts: argparse.Namespace, settings: Settings) -> 
     return 0
 
 
-def limit(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    _expect("limit", operands, 2)
-    origin, port = _site(operands[0])
+def limit(opts: argparse.Namespace, settings: Settings) -> int:
+    origin, port = _site(opts.site)
     try:
-        rates = read_rates(operands[1])
+        rates = read_rates(opts.rate)
     except ValueError as error:
-        raise UsageError(f"RATE is {operands[1]!r}; {error}") from None
+        raise UsageError(f"RATE is {opts.rate!r}; {error}") from None
     new = [
         Order.new(origin, port, "limit", reason=opts.reason or "")._replace(rate=text, window=span)
         for _, span, text in sorted(rates, reverse=True)  # the lowest for a window stands
@@ -95,9 +91,8 @@ def limit(operands: list[str], opts: argparse.Namespace, settings: Settings) -> 
     return 0
 
 
-def resume(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    _expect("resume", operands, 1)
-    named = Order.new(*_site(operands[0]), "resume")
+def resume(opts: argparse.Namespace, settings: Settings) -> int:
+    named = Order.new(*_site(opts.site), "resume")
     overrides, _ = _of_project(settings, "RFC9309_OVERRIDES", "robots_overrides", read_overrides)
     with _open(settings) as store:
         origins = origins_under(named) | _stored_origins(store, named)
@@ -125,11 +120,6 @@ def resume(operands: list[str], opts: argparse.Namespace, settings: Settings) ->
     elif left := max(entry[1] if entry else 0 for entry in paused):
         _say(f"The site's own pause stays, with {duration(left)} to go. --forget would drop it.")
     return 0
-
-
-def _expect(action: str, operands: list[str], count: int) -> None:
-    if len(operands) != count:
-        raise UsageError(f"expected: scrapy robots {ACTIONS[action].syntax}")
 
 
 def _site(operand: str) -> tuple[str, int | None]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import argparse
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest, UsageError
+from scrapy.exceptions import IgnoreRequest
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, Settings
 
 from .._browser import rendering_schemes
@@ -60,28 +59,16 @@ class _Confinement:
             raise IgnoreRequest("selftest contacts only its own sites")
 
 
-@dataclass
-class _Observations:
-    has_addon: bool = False
-    obeying: bool = True
-    #: The URLs that the project's own settings stop.
-    excused: set[str] = field(default_factory=set)
-
-
 class _SelfTest(Spider):
     name = "robots_selftest"
     cases: list[Scenario]
     sites: list[Site]
-    observed: _Observations
+    #: The URLs that the project's own settings stop.
+    excused: set[str]
 
     async def start(self) -> AsyncIterator[Request]:
-        observed = self.observed
-        observed.has_addon = self.crawler.get_extension(ThrottleExtension) is not None
-        # Scrapy's own default of False is no choice of the project's.
-        chosen = self.settings.getpriority("ROBOTSTXT_OBEY") != SETTINGS_PRIORITIES["default"]
-        observed.obeying = self.settings.getbool("ROBOTSTXT_OBEY") or not chosen
         for case in self.cases:
-            if case.about_robots_txt and not observed.obeying:
+            if case.about_robots_txt and not _is_obeying(self.settings):
                 continue
             for path in case.requested:
                 # The sites share a host, but must not share its concurrency.
@@ -94,19 +81,23 @@ class _SelfTest(Spider):
     def failed(self, failure: Any) -> None:
         error = failure.value
         if isinstance(error, RobotsDisallowed) and getattr(error.decision, "override", None):
-            self.observed.excused.add(error.url)
+            self.excused.add(error.url)
         elif isinstance(error, OriginPaused):
             config = read_config(self.settings)
             if not config.max_refusals or config.max_pause <= PAUSE:
-                self.observed.excused.add(error.url)
+                self.excused.add(error.url)
 
 
-def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> int:
-    if operands:
-        raise UsageError("selftest takes no arguments")
+def _is_obeying(settings: BaseSettings) -> bool:
+    # Scrapy's own default of False is no choice of the project's.
+    chosen = settings.getpriority("ROBOTSTXT_OBEY") != SETTINGS_PRIORITIES["default"]
+    return settings.getbool("ROBOTSTXT_OBEY") or not chosen
+
+
+def run(opts: argparse.Namespace, settings: Settings) -> int:
     browser, remote = "http" in rendering_schemes(settings), any(map(settings.get, _REMOTE))
     sites: list[Site] = []
-    observed = _Observations()
+    excused: set[str] = set()
     with ExitStack() as open_sites:
 
         def start(*script: Any) -> Site:
@@ -115,9 +106,11 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
 
         cases = scenarios(start, browser and not remote)
         confined = isolated(settings, opts, Isolation, _Confinement)
-        crawl_to_end(confined, _SelfTest, {"cases": cases, "sites": sites, "observed": observed})
-    tested = [case for case in cases if observed.obeying or not case.about_robots_txt]
-    faults = {case.name: case.fault(observed.excused, observed.obeying) for case in tested}
+        arguments = {"cases": cases, "sites": sites, "excused": excused}
+        crawler = crawl_to_end(confined, _SelfTest, arguments)
+    obeying = _is_obeying(crawler.settings)
+    tested = [case for case in cases if obeying or not case.about_robots_txt]
+    faults = {case.name: case.fault(excused, obeying) for case in tested}
     print(f"{'Case':<26} {'Expected':<20} Result")
     for case in cases:
         result = "skipped: ROBOTSTXT_OBEY is False"
@@ -129,11 +122,11 @@ def run(operands: list[str], opts: argparse.Namespace, settings: Settings) -> in
         print(f"{'browser':<26} {'':<20} skipped: {why}")
     failed = sum(map(bool, faults.values()))
     print(f"\n{len(tested) - failed} passed, {failed} failed")
-    if not observed.obeying:
+    if not obeying:
         print("ROBOTSTXT_OBEY is False, so robots.txt is ignored and only the throttle was tested.")
     if settings["RFC9309_MODE"] == "observe":
         print("RFC9309_MODE is 'observe', so crawls enforce nothing. This tested 'enforce'.")
-    if not observed.has_addon:
+    if crawler.get_extension(ThrottleExtension) is None:
         print('The add-on is not enabled. Set ADDONS = {"scrapy_rfc9309.Addon": 100}.')
     elif failed:
         print("Add -L DEBUG to see the crawl.")

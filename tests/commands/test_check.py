@@ -237,6 +237,7 @@ def test_a_site_that_an_operator_has_paused_is_not_asked(site, tmp_path):
     done = check(paused.url(), moved.url(), other.url(), "--format", "json")
     assert [verdict for *_, verdict in verdicts(done)] == ["unreachable", "unreachable", "allowed"]
     assert not paused.hits and "scrapy robots resume" in done.stdout
+    assert "was not fetched: the project has paused the site" in done.stdout
     scrapy_command(".", "robots", "resume", paused.url())
     assert check(paused.url()).returncode == 0
 

@@ -58,10 +58,10 @@ def test_check_reads_lists_and_files_as_people_save_them(encoding):
         (["check"], "needs URLs"),
         (["check", "example.com"], "is not a URL"),
         (["check", "http://h/", "--file", "missing"], "cannot be read"),
-        (["check", "http://h/", "--format", "html"], "accepts text, json"),
+        (["check", "http://h/", "--format", "html"], "invalid choice: 'html'"),
         (["check", "--spider", "nobody"], "there is no spider"),
-        (["check", "--agnet", "a"], "unknown option --agnet"),
-        (["report", "log", "--agent", "a"], "does not take --agent"),
+        (["check", "--agnet", "a"], "unrecognized arguments: --agnet"),
+        (["report", "log", "--agent", "a"], "unrecognized arguments: --agent"),
     ],
 )
 def test_usage_errors(arguments, message):

@@ -46,7 +46,7 @@ def mixed_crawl():
 )
 def test_fail_on(fail_on, code):
     mixed_crawl()
-    done = report("--format", "junit", *(["--fail-on", *fail_on.split()] if fail_on else []))
+    done = report("--format", "junit", *(f"--fail-on={each}" for each in fail_on.split()))
     assert done.returncode == code
     if code != 2:
         suite = ElementTree.fromstring(done.stdout).find("testsuite")

@@ -33,13 +33,10 @@ class Condition(NamedTuple):
         return count > 0 and (100 * count > (self.percent or 0) * total or count >= total)
 
 
-def kind_in(text: str) -> str:
-    return text.partition(":")[0].strip().lower().replace("_", "-")
-
-
 def read_condition(text: str) -> Condition:
     """Read `kind` or `kind:20%`. Raise ValueError if it is neither."""
-    kind, (_, colon, share) = kind_in(text), text.partition(":")
+    name, colon, share = text.partition(":")
+    kind = name.strip().lower().replace("_", "-")
     if kind not in KINDS:
         raise ValueError(f"--fail-on is {text!r}; {did_you_mean(kind, list(KINDS))}")
     if not colon:
