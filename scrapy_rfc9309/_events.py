@@ -116,14 +116,6 @@ class Paused(NamedTuple):
     #: This crawl has it from the store.
     stored: bool = False
 
-    @property
-    def began(self) -> bool:
-        return self.before <= self.at
-
-
-class Resumed(NamedTuple):
-    origin: str
-
 
 class KeepsForbidding(NamedTuple):
     """Several requests in a row got a plain 403, and the crawl slows down."""
@@ -192,7 +184,7 @@ class LeftQueued(NamedTuple):
 
 
 class LeftWaiting(NamedTuple):
-    """Requests that were still waiting when the crawl was stopped."""
+    """Requests that were still waiting when the crawl closed."""
 
     backlog: Backlog
     #: "unreachable" in an outage, "given-up" in a pause, and None if they waited for their turn.

@@ -24,7 +24,7 @@ _DESCRIPTION = (
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(message)
+        raise UsageError(f"{message}. See `{self.prog} --help`")
 
 
 class RobotsCommand(ScrapyCommand):

@@ -64,7 +64,7 @@ def repeat(baseline: Baseline, dry_run: DryRun, settings: Settings | None) -> No
     dry_run.requests = [
         Request(
             origin + ROBOTS_PATH,
-            meta={SAME_ORIGIN: list(urls.values()), "robots_agent": CheckedAgent(agent) or None},
+            meta={SAME_ORIGIN: list(urls), "robots_agent": CheckedAgent(agent) or None},
         )
         for (origin, agent), urls in batches.items()
     ]
@@ -120,6 +120,6 @@ def undecided(pairs: list[tuple[Baseline, DryRun]]) -> list[str]:
 def _diff(origin: str, before: Seen | None, now: CheckedFile) -> list[str]:
     if before is None or now.body is None:
         return []
-    then = "unreachable" if before.body is None else before.status
+    then = "no copy" if before.body is None else before.status
     names = f"{origin}{ROBOTS_PATH} (in the log: {then})", f"{now.source} (now: {now.status})"
     return diff(before.body or b"", now.body, names)

@@ -8,7 +8,7 @@ from math import inf
 
 from .._base.clock import Clock
 from .._base.origins import origin_of
-from .._events import Backlog, Events, Fetched, GaveUp, LeftWaiting, Sent, Stopped
+from .._events import Backlog, Events, Fetched, GaveUp, LeftQueued, LeftWaiting, Sent, Stopped
 from .._requests import Kind, OutgoingRequest
 from .ends import GIVEN_UP, UNREACHABLE
 from .pauses import Pauses
@@ -44,6 +44,11 @@ class Closing:
         for each, outcome in self._waiting.values():
             if (left := each.requests - self._ended[each.origin]) > 0:
                 self._events.emit(LeftWaiting(each._replace(requests=left), outcome, kept))
+
+    def on_left_queued(self, event: LeftQueued) -> None:
+        for each in event.backlogs:
+            outcome = UNREACHABLE if each.outage else GIVEN_UP
+            self._events.emit(LeftWaiting(each, None if each.own else outcome, kept=True))
 
     def on_sent(self, event: Sent) -> None:
         if event.request.kind is Kind.ROBOTS:

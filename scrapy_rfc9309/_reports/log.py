@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
+from functools import lru_cache
 from math import inf
 
 from .._base.clock import Clock
 from .._base.log import Log
-from .._base.table import Table
 from .._base.text import duration
 from .._events import (
     Backlog,
@@ -27,9 +27,9 @@ from .._rules.parser import gap_of, visit_time_of
 from .._rules.status import RobotsFile
 from .._rules.usage import TDMREP_PATH, TdmRep
 from . import ends
-from .phrases import counted, moment, per_second
+from .phrases import counted, first, moment, per_second
 
-_ORIGINS_SHOWN, _ORIGINS_REMEMBERED = 10, 50_000
+_ORIGINS_REMEMBERED = 50_000
 _COURSES = {
     "old copy": "keeping to the last good copy, {again} (RFC 9309 §2.4)",
     "abandoned": "after 30 days of this, crawling as if there were none (RFC 9309 §2.3.1.4)",
@@ -44,17 +44,11 @@ _COURSES = {
 }
 
 
-class _Logged:
-    __slots__ = ("__weakref__", "topics")
-
-    def __init__(self, origin: str) -> None:
-        self.topics: set[str] = set()
-
-
 class LogLines:
     def __init__(self, log: Log, clock: Clock) -> None:
         self._log, self._clock = log, clock
-        self._logged = Table(_Logged, lambda logged: 1, _ORIGINS_REMEMBERED)
+        #: Gives the topics that have been logged for an origin.
+        self._topics = lru_cache(_ORIGINS_REMEMBERED)(lambda origin: set[str]())
 
     def on_fetched(self, event: Fetched) -> None:
         if event.path != TDMREP_PATH or not isinstance(event.result, RobotsFile):
@@ -71,7 +65,7 @@ class LogLines:
         self._once(event.origin, event.course, logging.WARNING, line)
 
     def on_recovered(self, event: Recovered) -> None:
-        self._logged[event.origin].topics -= _COURSES.keys()
+        self._topics(event.origin).difference_update(_COURSES)
         self._log.info(f"{event.origin}: robots.txt is back (answered {event.status})")
 
     def on_policy_read(self, event: PolicyRead) -> None:
@@ -101,7 +95,7 @@ class LogLines:
         if event.verdict != "unreachable":
             line = f"{event.error}; further ones of this origin are logged at DEBUG level"
             self._once(event.request.origin, event.verdict, logging.INFO, line)
-        elif self._logged[event.request.origin].topics.isdisjoint(_COURSES):  # not an outage
+        elif self._topics(event.request.origin).isdisjoint(_COURSES):  # not an outage
             self._once(event.request.origin, event.verdict, logging.WARNING, str(event.error))
 
     def on_gave_up(self, event: GaveUp) -> None:
@@ -144,10 +138,7 @@ class LogLines:
     def on_still_waiting(self, event: StillWaiting) -> None:
         now = self._clock.now()
         longest = sorted(event.backlogs, key=lambda each: (-each.done_at, -each.requests))
-        lines = [_backlog_line(each, now) for each in longest[:_ORIGINS_SHOWN]]
-        if rest := longest[_ORIGINS_SHOWN:]:
-            requests = counted(sum(each.requests for each in rest), "request")
-            lines.append(f"and {counted(len(rest), 'more origin')}, with {requests} waiting")
+        lines = first((_backlog_line(each, now) for each in longest), "origin")
         if event.nothing_else:
             self._log.info(_only_waiting_line(longest, now), *lines)
         else:
@@ -158,22 +149,17 @@ class LogLines:
         lines = [
             f"{each.origin}: {each.cause}; {counted(each.requests, 'request')}; resume after "
             f"{moment(each.until + 1)} (in {duration(max(each.until - self._clock.now(), 0))})"
-            for each in backlogs[:_ORIGINS_SHOWN]
+            for each in backlogs
         ]
-        if rest := backlogs[_ORIGINS_SHOWN:]:
-            lines.append(f"and {counted(len(rest), 'more origin')}")
         total = counted(sum(each.requests for each in backlogs), "request")
-        self._log.warning(f"The queue keeps {total}. Run the crawl again to send them:", *lines)
+        heading = f"The queue keeps {total}. Run the crawl again to send them:"
+        self._log.warning(heading, *first(lines, "origin"))
 
     def _once(self, origin: str, topic: str, level: int, line: str) -> None:
-        topics = self._logged[origin].topics
+        topics = self._topics(origin)
         if topic not in topics:
             topics.add(topic)
             self._log.write(level, f"{origin}: {line}")
-
-
-def _next_in(backlog: Backlog, now: float) -> float:
-    return max(backlog.until - now, 0) if backlog.until < inf else 0
 
 
 def _only_waiting_line(backlogs: list[Backlog], now: float) -> str:
@@ -192,15 +178,15 @@ def _only_waiting_line(backlogs: list[Backlog], now: float) -> str:
 
 def _backlog_line(backlog: Backlog, now: float) -> str:
     line = f"{backlog.origin}: {backlog.cause}; {counted(backlog.requests, 'request')} waiting"
-    first = _next_in(backlog, now)
+    wait = max(backlog.until - now, 0) if backlog.until < inf else 0
     if backlog.outage:
         return f"{line}; done only once robots.txt is back" + (
-            f", next try in {duration(first)}" if first else ""
+            f", next try in {duration(wait)}" if wait else ""
         )
     if backlog.done_at == inf:
         return f"{line}; no end is known yet"
     done = duration(max(backlog.done_at - now, 0))
     if not backlog.rate:
         return f"{line}; the wait ends in {done}"
-    held = f", starting in {duration(first)}" if first > max(2 / backlog.rate, 1) else ""
+    held = f", starting in {duration(wait)}" if wait > max(2 / backlog.rate, 1) else ""
     return f"{line} at {per_second(backlog.rate)}{held}; done in about {done}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .._events import Delivered, GaveUp, LeftQueued, LeftWaiting, Stopped
+from .._events import Delivered, GaveUp, LeftWaiting, Stopped
 from .._requests import Kind, OutgoingRequest
 from . import ends
 
@@ -54,12 +54,6 @@ class Outcome:
             self.left_queued += backlog.requests
         if event.outcome:
             self.ends[event.outcome] += backlog.requests
-
-    def on_left_queued(self, event: LeftQueued) -> None:
-        for each in event.backlogs:
-            self.left_queued += each.requests
-            if not each.own:
-                self.ends[ends.UNREACHABLE if each.outage else ends.GIVEN_UP] += each.requests
 
     def lockout(self) -> str | None:
         """Return the finish reason of a crawl that was shut out and got no page."""

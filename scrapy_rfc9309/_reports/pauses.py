@@ -11,7 +11,7 @@ from .. import signals
 from .._base.clock import Clock, Timer
 from .._base.log import Log
 from .._base.text import duration
-from .._events import Backlog, Counted, Events, Paused, Resumed
+from .._events import Backlog, Counted, Events, Paused
 from .._settings import Config
 from .phrases import moment
 
@@ -89,7 +89,7 @@ class Pauses:
         if until > self._clock.now():
             return self._end_at(scope, origin, until)
         del self._timers[scope], self._causes[scope]
-        self._events.emit(Resumed(origin))
+        self._events.emit(Counted("rfc9309/resumes"))
         self._log.debug(f"{origin}: the pause is over")
         self._signal(signals.origin_resumed, origin=origin)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime, timezone
+from itertools import islice
 
 from .._base.text import duration
 
@@ -11,6 +13,15 @@ _LATEST = 2e11  # the year 8307; a datetime ends at 9999
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def first(lines: Iterable[str], noun: str, most: int = 10) -> list[str]:
+    """Return the first lines, and one that counts the rest."""
+    rest = iter(lines)
+    shown = list(islice(rest, most))
+    if more := sum(1 for _ in rest):
+        shown.append(f"and {counted(more, f'more {noun}')}")
+    return shown
 
 
 def moment(time: float) -> str:

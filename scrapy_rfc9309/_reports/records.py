@@ -11,13 +11,11 @@ from typing import Any
 from .._base.clock import Clock
 from .._events import (
     Answered,
-    Backlog,
     Controlled,
     Decided,
     Dropped,
     Fetched,
     GaveUp,
-    LeftQueued,
     LeftWaiting,
     Paused,
     QuotaUsed,
@@ -139,15 +137,17 @@ class AuditRecords:
     def on_gave_up(self, event: GaveUp) -> None:
         self._write("give_up", **self._identified(event.request), cause=event.error.cause)
 
-    def on_left_queued(self, event: LeftQueued) -> None:
-        for each in event.backlogs:
-            self._write_backlog("queued", each)
-
     def on_left_waiting(self, event: LeftWaiting) -> None:
-        if event.kept:
-            self._write_backlog("queued", event.backlog)
-        else:
-            self._write_backlog("waiting", event.backlog, outcome=event.outcome)
+        backlog = event.backlog
+        left = max(backlog.until - self._clock.now(), 0)
+        self._write(
+            "queued" if event.kept else "waiting",
+            origin=backlog.origin,
+            outcome=None if event.kept else event.outcome,
+            requests=backlog.requests,
+            cause=backlog.cause,
+            seconds=round(left, 3) if left < inf else None,
+        )
 
     def _counted(self, event: Sent) -> dict[str, Any]:
         """An entry is written once, and a request gives only the entry's number and its counter."""
@@ -160,12 +160,6 @@ class AuditRecords:
             counters[self._entries[entry]] = "" if value == event.request.origin else value
         cost = None if event.cost == 1 else min(event.cost, _DEAREST)
         return {"limits": {str(number): each for number, each in counters.items()}, "cost": cost}
-
-    def _write_backlog(self, kind: str, backlog: Backlog, **fields: Any) -> None:
-        left = max(backlog.until - self._clock.now(), 0)
-        fields |= {"requests": backlog.requests, "cause": backlog.cause}
-        seconds = round(left, 3) if left < inf else None
-        self._write(kind, origin=backlog.origin, **fields, seconds=seconds)
 
     def _identified(self, request: OutgoingRequest) -> dict[str, Any]:
         source = request.source

@@ -13,7 +13,6 @@ from .._events import (
     GaveUp,
     Outage,
     QuotaUsed,
-    Resumed,
 )
 
 VERDICTS = ("allowed", "bypassed", "disallowed", "unreachable", "reserved")
@@ -69,9 +68,6 @@ class Stats:
             self._count("rfc9309/refusals")
         elif event.blocked:
             self._count("rfc9309/blocked")
-
-    def on_resumed(self, event: Resumed) -> None:
-        self._count("rfc9309/resumes")
 
     def on_quota_used(self, event: QuotaUsed) -> None:
         self._count("rfc9309/quota_waits")

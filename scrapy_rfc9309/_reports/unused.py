@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from .._events import Decided, GaveUp, LeftQueued, LeftWaiting, Sent, Stopped
-from .._requests import Kind, OutgoingRequest
+from .._events import Decided, GaveUp, LeftWaiting, Sent, Stopped
+from .._requests import Kind
 from .._robots.identity import Identity
 from .._rules.agents import Agent, keys_of
 from .._rules.escapes import targets_of
@@ -62,18 +62,14 @@ class UnusedEntries:
                 self._visit(event.request.agent, event.request.origin, True)
 
     def on_gave_up(self, event: GaveUp) -> None:
-        self._not_sent(event.request)
+        self._not_sent(event.request.agent, event.request.origin, event.request.site_url)
 
     def on_stopped(self, event: Stopped) -> None:
         if event.verdict == UNREACHABLE:
-            self._not_sent(event.request)
+            self._not_sent(event.request.agent, event.request.origin, event.request.site_url)
 
     def on_left_waiting(self, event: LeftWaiting) -> None:
-        self._left_unsent(event.backlog.origin)
-
-    def on_left_queued(self, event: LeftQueued) -> None:
-        for backlog in event.backlogs:
-            self._left_unsent(backlog.origin)
+        self._not_sent(self._identity.agent_of(), event.backlog.origin, None)
 
     def entries(self) -> dict[str, Mapping[str, Any]]:
         return {name: entry.given for name, entry in self._unused.items()}
@@ -104,20 +100,14 @@ class UnusedEntries:
             elif sent and (selects or (entry.domain == domain and is_for_agent)):
                 self._near.setdefault(name, origin)
 
-    def _not_sent(self, request: OutgoingRequest) -> None:
-        """A limit has selected a request that was then given up, though no `Sent` names it."""
+    def _not_sent(self, agent: Agent, origin: str, url: str | None) -> None:
+        """No `Sent` names the limits of such a request. Without its URL, any path may apply."""
         for name, entry in list(self._unused.items()):
-            selector = entry.selector
-            if entry.selects(request.agent, request.origin) and (
-                "path" not in entry.given
-                or any(selector.decide(each) is not None for each in targets_of(request.site_url))
+            if entry.selects(agent, origin) and (
+                url is None
+                or "path" not in entry.given
+                or any(entry.selector.decide(each) is not None for each in targets_of(url))
             ):
-                del self._unused[name]
-
-    def _left_unsent(self, origin: str) -> None:
-        """The paths of such requests are not known here, so any entry for the origin may apply."""
-        for name, entry in list(self._unused.items()):
-            if entry.selects(self._identity.agent_of(), origin):
                 del self._unused[name]
 
 

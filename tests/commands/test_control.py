@@ -14,7 +14,7 @@ from scrapy.exceptions import UsageError
 from scrapy.settings import Settings
 
 from scrapy_rfc9309 import robots_pause, robots_status
-from scrapy_rfc9309._commands import control
+from scrapy_rfc9309._commands import _parser_of, control
 from scrapy_rfc9309._stores.base import StoreError
 from scrapy_rfc9309._stores.orders import Order
 from scrapy_rfc9309._stores.redis import GRANTS
@@ -46,8 +46,10 @@ def robots(capsys):
 
     def run(action, *operands, store=STORE, settings=(), **options):
         options = {"format": "json", "reason": None, "forget": None} | options
+        opts = _parser_of(action).parse_args(operands)
+        vars(opts).update(options)
         given = Settings({"RFC9309_STORE": store, **dict(settings)})
-        assert getattr(control, action)(list(operands), argparse.Namespace(**options), given) == 0
+        assert getattr(control, action)(opts, given) == 0
         out = capsys.readouterr().out
         return json.loads(out) if (action, options["format"]) == ("status", "json") else out
 
@@ -317,7 +319,7 @@ def test_only_status_needs_a_further_grant(site, robots, redis_server):
     ("arguments", "words"),
     [
         *((["pause", bad, "1m"], "URL is") for bad in ["", "*.a.test", "http:/a.test", "a,b"]),
-        (["pause", "https://example.com"], "pause URL DURATION"),
+        (["pause", "https://example.com"], "required: DURATION"),
         *(
             (["pause", "https://a.example", bad], "DURATION is")
             for bad in ["0", "1ms", "nan", "1h30"]

@@ -182,6 +182,6 @@ def test_a_real_reservation_quota_and_queue_are_reported(site):
     settings = {"RFC9309_PURPOSE": ["ai-train"], "CONCURRENT_REQUESTS_PER_DOMAIN": 1, **LOG}
     crawl([shop.url("/art"), *pages(api, 4)], JOBDIR="job", **settings)
     done = report("audit.jsonl", "--fail-on", "lost,given-up")
-    assert done.returncode == 0 and f"3 requests, for {api.url('')}." in done.stdout
+    assert done.returncode == 0 and "next run: 3 requests." in done.stdout
     assert "1 reserved against ai-train by Content-Signal: /art ai-train=no" in done.stdout
     assert "announced quota of 1 used up" in done.stdout

@@ -50,7 +50,8 @@ def test_a_limit_that_workers_exceed_together_is_a_problem(form):
     send(limited({"rate": "3/minute"}, "a", 990), 1000, 1059).close()
     send(limited({"rate": "3/minute"}, "b", 990, "other.jsonl"), 1001, 1058, 1061).close()
     done = report("other.jsonl", "--format", form)
-    assert "3/minute; at most 4 in any window, of 5 sent; EXCEEDED" in done.stdout
+    line = "3/minute; at most 4 in any window, of 5 sent; EXCEEDED"
+    assert ('"most": 4, "exceeded": true' if form == "json" else line) in done.stdout
     assert "passed with problems" in done.stdout.lower() and done.returncode == 0
 
 

@@ -185,7 +185,7 @@ def test_what_is_still_queued_is_counted_once_until_a_later_run():
         log.write("queued", origin=SHOP, requests=45, cause="answered 429", seconds=86400)
         log.close("origin_paused", pages=1)
     done = report()
-    assert done.returncode == 0 and f"next run: 45 requests, for {SHOP}." in done.stdout
+    assert done.returncode == 0 and "next run: 45 requests." in done.stdout
     assert "45 requests of shop still queued (answered 429); resume after 1970-01-02" in done.stdout
     assert "announced quota of 1000 used up" in done.stdout
     assert done.stdout.startswith("UNFINISHED (45 requests still queued)")
@@ -253,7 +253,7 @@ def test_the_verdict_and_the_worst_origin_come_first(broad_crawl):
     page = Selector(text=report("--format", "html").stdout)
     origins = page.css("td:first-child a::text").getall()
     assert origins[0] == "https://site700.example" and len(set(origins)) == 1000
-    assert page.css("section")[0].css(".axis span::text").getall()[:2] == ["0 s", "15 s"]
+    assert page.css("section")[0].css(".axis span::text").getall()[:2] == ["0 s", "25 s"]
 
 
 def test_markdown_is_utf_8_and_fits_a_step_summary(broad_crawl):

@@ -75,7 +75,7 @@ def outputs(path, partial=False, selection=None):
         db.load([path], selection)
         if selection and selection.missing():
             return []
-        assert all(line.text for line in failed_urls(db, ()))
+        assert all(text for text, _ in failed_urls(db, ()))
         report = make_report(db, EVERYTHING, partial, selection)
         return ["".join(render(report, form, db)).encode().decode() for form in FORMATS]
 

@@ -17,7 +17,7 @@ OTHER = "https://other.example"
     [
         ("", "/403 /429 /500 /None /given-up /unreachable /other"),
         ("--fail-on blocked:5%,disallowed", "/403 /429 /other"),
-        ("--fail-on lost given-up", "/None /given-up"),
+        ("--fail-on lost,given-up", "/None /given-up"),
         (f"--origin {OTHER}", "/other"),
     ],
 )

@@ -9,17 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._base.masking import masked
 from ..._rules.agents import Agent
 from .reader import CutShort, Record, read_log
-from .writer import AuditError
 
 
 class Seen(NamedTuple):
     """An origin's robots.txt at one time."""
 
     status: int | None
-    #: Empty if there are no rules, and None if the file was unreachable.
+    #: Empty if there are no rules, and None if the log has no copy.
     body: bytes | None
 
 
@@ -28,16 +26,15 @@ class Baseline:
     #: The `start` record of the spider's last run.
     start: Record
     files: dict[str, Seen] = field(default_factory=dict)
-    #: By origin and agent, the URLs whose last verdict was "allowed": as logged, by their masked
-    #: form. The two differ in the log of an older release.
-    allowed: dict[tuple[str, Agent], dict[str, str]] = field(default_factory=dict)
+    #: By origin and agent, the URLs whose last verdict was "allowed".
+    allowed: dict[tuple[str, Agent], dict[str, None]] = field(default_factory=dict)
 
     def add_decision(self, record: Record) -> None:
         urls = self.allowed.setdefault((record["origin"], tuple(record.get("agent", ()))), {})
         if record["verdict"] == "allowed":
-            urls[masked(record["url"])] = record["url"]
+            urls[record["url"]] = None
         elif record["verdict"] != "unreachable":  # an outage says nothing of the rules
-            urls.pop(masked(record["url"]), None)
+            urls.pop(record["url"], None)
 
 
 def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:
@@ -46,7 +43,7 @@ def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:
     bodies: dict[str | None, bytes] = {}
     for path in logs:
         runs: dict[str, Baseline] = {}
-        for line, record in _records(path):
+        for _, record in _records(path):
             kind = record["type"]
             if kind == "start":
                 baseline = baselines.setdefault(record.get("spider", ""), Baseline(record))
@@ -62,13 +59,8 @@ def read_baselines(logs: Sequence[Path]) -> dict[str, Baseline]:
                     files.setdefault(record["origin"], Seen(status, None))
                 elif record["result"] != "rules":
                     files[record["origin"]] = Seen(status, b"")
-                elif record.get("sha256") in bodies:
-                    files[record["origin"]] = Seen(status, bodies[record["sha256"]])
                 else:
-                    raise AuditError(
-                        f"The audit log {path} is corrupt at line {line}: its robots.txt has no "
-                        "`body` record"
-                    )
+                    files[record["origin"]] = Seen(status, bodies.get(record.get("sha256")))
     return baselines
 
 

@@ -95,7 +95,7 @@ class _Loader:
 
     def read(self, path: Path) -> None:
         db, runs = self._db, dict[str, Run]()
-        for line, record in read_log(path, mask=True):
+        for line, record in read_log(path):
             kind = record["type"]
             if kind == "start":
                 runs[record["run"]] = Run(len(db.runs), str(path), line, record)

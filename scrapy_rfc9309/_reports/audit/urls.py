@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from .. import ends
 from ..phrases import counted
@@ -24,13 +23,8 @@ _FAILED = """
     GROUP BY 1, 2, 3 ORDER BY min(request.origin), min(request.time)"""
 
 
-class Line(NamedTuple):
-    text: str
-    #: Otherwise the text says why something is not listed.
-    is_url: bool = False
-
-
-def failed_urls(db: Database, fail_on: Sequence[Condition]) -> Iterator[Line]:
+def failed_urls(db: Database, fail_on: Sequence[Condition]) -> Iterator[tuple[str, bool]]:
+    """Yield each line, and whether it is a URL. The others say why something is not listed."""
     wanted = [end for each in fail_on for end in _ENDS.get(each.kind, ())]
     if not fail_on:
         wanted = [*ends.FAILURES, ends.IN_FLIGHT]
@@ -38,14 +32,14 @@ def failed_urls(db: Database, fail_on: Sequence[Condition]) -> Iterator[Line]:
     for url, method, is_page, requests in db.execute(query, wanted):
         if not url:
             unsent = counted(requests, "request")
-            yield Line(f"Not listed, because the log has no URL for what a stop cut off: {unsent}")
+            yield f"Not listed, because the log has no URL for what a stop cut off: {unsent}", False
         elif method != "GET":
-            yield Line(f"Not listed, because it is no GET: {method} {url}")
+            yield f"Not listed, because it is no GET: {method} {url}", False
         elif "MASKED-" in url:
-            yield Line(f"Not listed, because it has a masked value: {url}")
+            yield f"Not listed, because it has a masked value: {url}", False
         elif not is_page:
-            yield Line(f"Not listed, because a rendered page asked for it: {url}")
+            yield f"Not listed, because a rendered page asked for it: {url}", False
         else:
-            yield Line(url, is_url=True)
+            yield url, True
     if not all(run.start.get("methods") for run in db.runs):
-        yield Line("An older release wrote this log, so a listed request may not have been a GET.")
+        yield "An older release wrote this log, so a request may not have been a GET.", False

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from itertools import islice
 
 from ..._base.text import duration
 from .. import ends
-from ..phrases import counted, moment, per_second
+from ..phrases import counted, first, moment, per_second
 from .database import Row
 
 COLUMNS = ("Origin", "Problems", "Pages", "Forbidden", "Statuses", "robots.txt")
@@ -24,8 +22,8 @@ def problems_in(report: Row) -> list[str]:
         found.append(f"robots.txt unreachable at {counted(totals['origins_down'], 'origin')}")
     if fetched := totals["fetched_though_forbidden"]:
         found.append(f"{counted(fetched, 'forbidden page')} fetched")
-    if exceeded := _exceeded(report):
-        found.append(f"{counted(len(exceeded), 'limit')} exceeded")
+    if exceeded := sum(row["exceeded"] for row in report["limits"] if row["mode"] == "enforce"):
+        found.append(f"{counted(exceeded, 'limit')} exceeded")
     return found
 
 
@@ -44,7 +42,7 @@ def caveats(report: Row) -> str:
 
 def failures(report: Row) -> list[str]:
     lines = (f"{each['subject']}: {each['message']}" for each in report["failures"])
-    return _first(lines, "failure")
+    return first(lines, "failure")
 
 
 def notices(report: Row, is_older: bool, unread_limits: list[str]) -> list[str]:
@@ -63,18 +61,12 @@ def notices(report: Row, is_older: bool, unread_limits: list[str]) -> list[str]:
             "count as one, and learned rates and the requests still waiting at the close cannot "
             "be judged."
         )
-    if fetched := report["totals"]["fetched_though_forbidden"]:
-        lines.append(
-            f"A middleware or a download handler fetched {counted(fetched, 'forbidden page')}, "
-            "which the spider did not get."
-        )
-    lines += _first((f"Not kept: {_limit_line(row)}" for row in _exceeded(report)), "limit", 3)
-    if names := ", ".join(_first(unread_limits, "limit")):
+    if names := ", ".join(first(unread_limits, "limit")):
         lines.append(f"Not judged, for a key or a time zone that is unknown here: {names}.")
     trials = [run for run in reversed(report["runs"]) if run["if_enforced"]]
-    lines += _first(map(_trial_line, trials), "trial run")
+    lines += first(map(_trial_line, trials), "trial run")
     if report["queued"]:
-        lines.append(_queued_line(report))
+        lines.append(f"Still queued for the next run: {counted(report['queued'], 'request')}.")
     return lines
 
 
@@ -90,12 +82,12 @@ def totals(report: Row) -> str:
 
 
 def limits(report: Row) -> list[str]:
-    return _first(map(_limit_line, report["limits"]), "limit", _MOST_LIMITS)
+    return first(map(_limit_line, report["limits"]), "limit", _MOST_LIMITS)
 
 
 def unused(report: Row) -> list[str]:
     lines = (f"{each['name']}: {_as_json(each['entry'])}" for each in report["unused"])
-    return _first(lines, "unused one", _MOST_LIMITS)
+    return first(lines, "unused one", _MOST_LIMITS)
 
 
 def crawls(report: Row) -> list[str]:
@@ -105,7 +97,7 @@ def crawls(report: Row) -> list[str]:
     if earlier := len(runs) - len(lines):
         lines.insert(0, f"{counted(earlier, 'earlier crawl')}, counted but not listed")
     overrides = dict.fromkeys(line for run in runs for line in override_lines(run))
-    return lines + _first(overrides, "override", 2 * _MOST_LISTED)
+    return lines + first(overrides, "override", 2 * _MOST_LISTED)
 
 
 def run_line(run: Row) -> str:
@@ -136,7 +128,7 @@ def cells(origin: Row) -> dict[str, str]:
         "Problems": ", ".join(_problems_at(origin)) or "none",
         "Pages": f"{origin['pages']:,}" if is_known else "-",
         "Forbidden": f"{origin['disallowed'] + origin['reserved']:,}",
-        "Statuses": ", ".join(_first(statuses, "kind", _MOST_STATUSES))
+        "Statuses": ", ".join(first(statuses, "kind", _MOST_STATUSES))
         or ("none" if is_known else "not recorded"),
         "robots.txt": origin["robots_txt"],
     }
@@ -193,7 +185,7 @@ def notes(origin: Row) -> list[str]:
     for each in origin["overrides"]:
         reason = f": {each['reason']}" if each["reason"] else ""
         lines.append(f"{each['decided']:,} decided by {each['override']}{reason}")
-    lines += _first(map(_control_line, origin["controls"]), "order")
+    lines += first(map(_control_line, origin["controls"]), "order")
     for each in origin["waiting"]:
         whose = f"{counted(each['requests'], 'request')} of {each['spider']}"
         lines.append(f"{whose} still waiting at the close{_bracketed(each['cause'])}")
@@ -238,10 +230,6 @@ def _pause_line(origin: Row) -> str:
     return f"paused{times} for {duration(kept)} of the {duration(asked)} asked for{cause}"
 
 
-def _exceeded(report: Row) -> list[Row]:
-    return [row for row in report["limits"] if row["exceeded"] and row["mode"] == "enforce"]
-
-
 def _limit_line(row: Row) -> str:
     limit, most = row["limit"], row["most"]
     found = {
@@ -274,21 +262,8 @@ def _trial_line(run: Row) -> str:
     return (
         f"{run['spider']} ran in observe mode: nothing was enforced. Enforcing would have stopped "
         f"{counted(change['forbidden_urls'], 'URL')} and closed {counted(len(closed), 'origin')}"
-        f"{_bracketed(', '.join(_first(closed, 'origin')))}. {delay}."
+        f"{_bracketed(', '.join(first(closed, 'origin')))}. {delay}."
     )
-
-
-def _queued_line(report: Row) -> str:
-    by_origin = {
-        origin["origin"]: sum(each["requests"] for each in origin["queued"])
-        for origin in report["origins"]
-        if origin["queued"]
-    }
-    line = f"Still queued for the next run: {counted(report['queued'], 'request')}"
-    if not by_origin:
-        return f"{line}."
-    which = "for" if report["queued"] == sum(by_origin.values()) else "among them those for"
-    return f"{line}, {which} {', '.join(_first(by_origin, 'origin'))}."
 
 
 def _control_line(order: Row) -> str:
@@ -296,7 +271,7 @@ def _control_line(order: Row) -> str:
     if order["seconds"]:
         line += f" for {duration(order['seconds'])}"
     if rate:
-        line += f" of {rate if isinstance(rate, str) else per_second(rate)}"
+        line += f" of {rate}"
     line += f" at {moment(order['time'])}"
     return f"{line}: {order['reason']}" if order["reason"] else line
 
@@ -311,11 +286,3 @@ def _as_json(entry: object) -> str:
 
 def _bracketed(text: object) -> str:
     return f" ({text})" if text else ""
-
-
-def _first(lines: Iterable[str], noun: str, most: int = _MOST_LISTED) -> list[str]:
-    rest = iter(lines)
-    shown = list(islice(rest, most))
-    if more := sum(1 for _ in rest):
-        shown.append(f"and {counted(more, f'more {noun}')}")
-    return shown

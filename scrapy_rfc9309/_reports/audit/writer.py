@@ -8,7 +8,6 @@ import json
 import os
 import re
 import secrets
-from collections import OrderedDict
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -50,9 +49,8 @@ class AuditLog:
     def __init__(self, path: Path, now: float, **start: Any) -> None:
         self.path = path
         self._run = secrets.token_hex(4)
-        self._bodies: OrderedDict[str, None] = OrderedDict()
+        self._bodies: set[str] = set()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("a+b", buffering=0)
             if path.is_file() and path.stat().st_size:
                 self._file.seek(-1, os.SEEK_END)
@@ -84,10 +82,9 @@ class AuditLog:
                 self.write("body", now, sha256=digest, text=body.decode())
             except UnicodeDecodeError:
                 self.write("body", now, sha256=digest, base64=base64.b64encode(body).decode())
-        self._bodies[digest] = None
-        self._bodies.move_to_end(digest)
-        if len(self._bodies) > _BODIES_REMEMBERED:
-            self._bodies.popitem(last=False)
+        if len(self._bodies) >= _BODIES_REMEMBERED:
+            self._bodies.clear()
+        self._bodies.add(digest)
         return digest
 
     def close(self) -> None:
