@@ -1,6 +1,5 @@
 """`scrapy robots status`, `pause`, `limit` and `resume`, and the same from a spider."""
 
-import argparse
 import json
 import re
 import shutil
@@ -293,11 +292,9 @@ def test_status_shows_what_is_left_and_no_secret(site, robots):
 
 def test_orders_given_at_once_all_stand(robots, shared_store):
     robots("status", store=shared_store)
-    options, settings = argparse.Namespace(reason=None), Settings({"RFC9309_STORE": shared_store})
+    parse, settings = _parser_of("pause").parse_args, Settings({"RFC9309_STORE": shared_store})
     with ThreadPoolExecutor(8) as pool:
-        list(
-            pool.map(lambda n: control.pause([f"http://{n}.a", "1h"], options, settings), range(16))
-        )
+        list(pool.map(lambda n: control.pause(parse([f"http://{n}.a", "1h"]), settings), range(16)))
     robots("resume", "http://0.a", store=shared_store)
     assert len(robots("status", store=shared_store)["pauses"]) == 15
 
