@@ -34,6 +34,7 @@ from .._stores.orders import (
     stored_orders,
 )
 from .._stores.project import project_file
+from .._stores.schema import read_pause
 from .._stores.secret import concealed, secret_of
 from .._throttle.own.entries import read_limits, read_rates
 from .._throttle.own.live_orders import LIMIT_NAME, origins_under, read_site, scopes_of
@@ -117,7 +118,7 @@ def resume(opts: argparse.Namespace, settings: Settings) -> int:
         _say(f"{named.site} was not paused or limited by the project.")
     if opts.forget:
         _say("What the site has asked for is forgotten.")
-    elif left := max(entry[1] if entry else 0 for entry in paused):
+    elif left := max(read_pause(entry)[1] if entry else 0 for entry in paused):
         _say(f"The site's own pause stays, with {duration(left)} to go. --forget would drop it.")
     return 0
 
