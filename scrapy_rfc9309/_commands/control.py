@@ -51,7 +51,8 @@ def status(opts: argparse.Namespace, settings: Settings) -> int:
     with _open(settings) as store:
         keys = [key for prefix in STATUS_KEYS for key in store.keys(prefix)]
         snapshots = filter(None, map(Snapshot.load, read(store, store.keys(SNAPSHOT_KEYS))))
-        query = Status(keys, stored_orders(store), list(snapshots), allowances_of(entries))
+        orders = stored_orders(store)
+        query = Status(keys, orders, list(snapshots), allowances_of(entries))
         conceal = partial(concealed, secret=secret_of(store))
         data = query.read(run_all(store, query.commands), time.time(), conceal)
     faults = [f"A crawl cannot start with this limit: {fault}" for fault in faults]
@@ -59,6 +60,12 @@ def status(opts: argparse.Namespace, settings: Settings) -> int:
         print(json.dumps(data, indent=2))
         sys.stderr.writelines(f"{printable(fault)}\n" for fault in faults)
     else:
+        sites = {order.origin: order.site for order in orders}  # an order covers both schemes
+        for row in data["pauses"]:
+            if row["by"] == "project":
+                row["scope"] = sites.get(row["scope"], row["scope"])
+        for row in data["limits"]:
+            row["selects"] = sites.get(row["selects"], row["selects"])
         _say(*([*_lines(data), *faults] or ["Nothing is waiting, paused or limited."]))
     return 0
 

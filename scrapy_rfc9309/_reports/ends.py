@@ -51,7 +51,7 @@ LOCKOUTS = {
 }
 LOCKOUT_WORDS = {
     "robots_unreachable": "robots.txt could not be fetched",
-    "origin_paused": "a site asked for too long a pause",
+    "origin_paused": "a wait was too long for the run",
     "site_blocked": "the site turned it away",
     "robots_disallowed": "rules forbid its URLs",
 }

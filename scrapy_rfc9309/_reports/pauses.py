@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -17,6 +18,7 @@ from .phrases import moment
 
 _LONG = 60.0  # seconds from which a pause's line says when it ends
 _WORTH_A_LINE = 1.0  # seconds by which a pause must grow to be announced again
+_IS_SERVER_ERROR = re.compile(r"answered 5(?!03)").search  # rate limiters send 503 too
 
 
 class Pauses:
@@ -75,7 +77,7 @@ class Pauses:
                 f"{until}. An earlier run or another worker was given this pause. After a change "
                 f"of key or server, `scrapy robots resume {event.origin} --forget` drops it"
             )
-        if seconds < _LONG:
+        if seconds < _LONG and not _IS_SERVER_ERROR(event.cause):
             return ". A lower rate in RFC9309_LIMITS may avoid such pauses"
         if seconds > self._config.max_pause:
             return f"{until}. Raise RFC9309_MAX_PAUSE to wait for so long"

@@ -244,6 +244,12 @@ def test_status_names_the_way_out_of_a_sites_pause_which_needs_no_port(site, rob
     assert crawl([shop.url()], RFC9309_STORE=STORE).fetched
 
 
+def test_status_names_an_orders_site_without_a_scheme(robots):
+    robots("pause", "shop.test", "1h")
+    robots("limit", "shop.test", "1/second")
+    assert robots("status", format="text").count("\n  shop.test: ") == 2
+
+
 def test_status_names_a_limit_that_it_cannot_read(robots):
     text = robots("status", format="text", settings={"RFC9309_LIMITS": [{"rate": "9 req/min"}]})
     assert "RFC9309_LIMITS[0]" in text and "Nothing is" not in text

@@ -37,6 +37,12 @@ def test_a_pause_from_an_earlier_run_names_the_way_out(site, caplog):
     assert f"`scrapy robots resume {shop.url('')} --forget`" in caplog.text
 
 
+@pytest.mark.parametrize(("status", "advised"), [(429, True), (502, False)])
+def test_a_lower_rate_is_advised_only_after_a_limiters_answer(site, caplog, status, advised):
+    crawl([site("", {"/": [Reply(status, headers={"Retry-After": "1"}), "ok"]}).url()])
+    assert "pausing its requests" in caplog.text and ("A lower rate" in caplog.text) == advised
+
+
 def test_a_projects_own_rule_is_not_blamed_on_robots_txt(site):
     url = site().url("/logout")
     error = crawl([url], RFC9309_OVERRIDES=[{"disallow": ["/logout"]}]).errors[url]
