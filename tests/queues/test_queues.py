@@ -76,6 +76,16 @@ def test_a_pause_that_holds_back_robots_txt_is_a_pause_and_no_outage(site, job):
     assert outcome.error_types() == ([] if job else [OriginPaused] * 3)
 
 
+@pytest.mark.parametrize(("job", "pause"), [("job", "3h"), (None, "10m")])
+def test_an_operators_pause_that_holds_back_robots_txt_is_no_outage(site, job, pause):
+    shop, store = site(), "sqlite:///store.db"
+    scrapy_command(".", "robots", "pause", shop.url(), pause, "-s", f"RFC9309_STORE={store}")
+    settings = {"JOBDIR": job, "RFC9309_STORE": store, "RFC9309_AUDIT_LOG": "audit.jsonl"}
+    crawl(pages(shop, 3), CLOSESPIDER_TIMEOUT=40 if job else 1, **settings)
+    report = scrapy_command(".", "robots", "report", "audit.jsonl").stdout
+    assert not shop.hits and "unreachable" not in report and "failed" not in report, report
+
+
 def test_a_retry_after_for_robots_txt_past_the_longest_pause_ends_the_run(site):
     shop = site([refusal(100), ""])
     job = {"JOBDIR": "job", "RFC9309_MAX_PAUSE": 10, "RFC9309_STORE": "memory://"}

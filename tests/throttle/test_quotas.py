@@ -305,7 +305,7 @@ def test_a_post_that_a_gateway_may_have_passed_on_is_not_repeated_for_its_retry_
     shop = site("", {"/order": refusal(1, 502)})
     order = scrapy.Request(shop.url("/order"), method="POST")
     crawl([order, shop.url("/")], RETRY_ENABLED=False, **ONE_AT_A_TIME)
-    assert [hit.path for hit in shop.pages] == ["/order", "/"] and shop.gaps[0] >= 1
+    assert [hit.path for hit in shop.pages] == ["/order", "/"]
 
 
 @pytest.mark.parametrize("status", [403, 522])

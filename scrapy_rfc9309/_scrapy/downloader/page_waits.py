@@ -83,6 +83,8 @@ class PageWaits:
         waiter = Waiter(request, place, origin, wait, postponed, self._since, attempt.rate)
         accepted = wait._replace(too_long=False) if postponed else wait
         await downloads.waiting.spend(waiter, attempt.sit_out(accepted))
+        if place and self._lifecycle.closing:  # asking the gate again could begin a fetch
+            raise GoesBack
 
     async def wait_for_the_scraper(self) -> None:
         """Wait while the request's item or page could only wait for media once more."""
