@@ -2,7 +2,15 @@
 
 from typing import Any
 
+from scrapy.utils.httpobj import urlparse_cached
+
 
 class ForbiddenIsRefusal:
+    host = "127.0.0.1"
+    sign = b"Request forbidden by administrative rules"
+
     def process_response(self, request: Any, response: Any) -> Any:
-        return response.replace(status=429) if response.status == 403 else response
+        is_ours = urlparse_cached(request).hostname == self.host
+        if is_ours and response.status == 403 and self.sign in response.body:
+            return response.replace(status=429)
+        return response
