@@ -139,10 +139,11 @@ def test_a_setting_or_key_has_its_default_and_an_example(name):
 
 @pytest.mark.parametrize("name", ACTIONS)
 def test_a_command_has_its_options_and_an_example(name):
-    section, action = section_of(f"scrapy robots {name}"), ACTIONS[name]
-    formats = action.formats if len(action.formats) > 1 else []
+    section, arguments = section_of(f"scrapy robots {name}"), ACTIONS[name].arguments
+    options = [each for each in arguments if each.startswith("-")]
+    formats = arguments.get("--format", {}).get("choices", [])
     assert f"\nscrapy robots {name}" in section
-    assert [each for each in (*action.options, *formats) if f"`{each}`" not in section] == []
+    assert [each for each in (*options, *formats) if f"`{each}`" not in section] == []
 
 
 def test_no_entry_of_the_reference_can_go_unnoticed():
