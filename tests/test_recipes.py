@@ -49,9 +49,10 @@ def test_the_sites_own_sign_pauses_it_and_costs_no_page(site, heading):
     assert shop.gaps[0] >= 1
 
 
-def test_a_limiters_403_for_robots_txt_does_not_open_the_site(site):
-    shop = site([TOO_FAST[ANSWERS_403], PRIVATE])
-    crawl([shop.url(), shop.url("/private")], **middleware_of(ANSWERS_403))
+@both_middlewares
+def test_the_sign_in_place_of_robots_txt_does_not_open_the_site(site, heading):
+    shop = site([TOO_FAST[heading], PRIVATE])
+    crawl([shop.url(), shop.url("/private")], **middleware_of(heading))
     assert shop.paths == {"/"}
 
 

@@ -83,9 +83,10 @@ class HopDownloader:
         if hop.error and (not response.body or meaning_of(response.status) is Meaning.UNREACHABLE):
             raise hop.error  # a middleware has made up a response in its place
         sent = hop.response
-        if sent and 200 <= sent.status < 300 and not (hop.swapped or is_challenge(sent.headers)):
+        served = sent and 200 <= sent.status < 300 and not is_challenge(sent.headers)
+        if sent and served and not hop.swapped and response.status != 429:
             return sent
-        # A middleware may have unpacked an API's answer, or got past a challenge.
+        # A middleware may have unpacked an API's answer, got past a challenge, or seen a refusal.
         if sent is None or response.body is not sent.body:
             hop.encoding = ""
         return response
