@@ -161,7 +161,7 @@ def test_pickled_decisions_and_exceptions_open():
     assert all(each.url in str(each) for each in errors)
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
 def test_the_pickled_errors_of_a_crawl_open(release):
     decision, *errors = pickle.loads((FORMATS / f"objects-1-{release}.pickle").read_bytes())
     assert decision == Decision(allowed=False, rule="Disallow: /private", line=2, group="*")
@@ -200,7 +200,7 @@ def test_the_json_of_report_keeps_its_keys_and_values():
     assert_json_kept("report-1.json", 3, "report", "audit-1.jsonl", "--fail-on", "disallowed")
 
 
-@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0", "0.4.0"])
 def test_a_log_is_reported_as_its_release_did(release):
     """The release wrote both samples. The order of origins, worst first, is not kept."""
     log, report = f"audit-1-{release}.jsonl", FORMATS / f"report-1-{release}.json"

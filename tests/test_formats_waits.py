@@ -1,12 +1,12 @@
-"""The stores and queues of releases 0.2.0 and 0.3.0 open whole, with every wait.
+"""The stores and queues of release 0.2.0 and later open whole, with every wait.
 
 Each release wrote its samples in `formats/`, on Scrapy 2.19. Never edit one. In their crawls:
 
     shop.example      served `PRIVATE` and /first, and paused the crawl for two hours at /page/0
-    slow.example      refused once, which taught the crawl a rate of two or three a second
+    slow.example      refused once, which taught the crawl a rate
     api.example       said that nothing remained of its quota
 
-and only in those of 0.3.0:
+and from 0.3.0 on:
 
     keyed.example     refused /search for two hours, naming a quota, to the key "first"
     partner.example   was under `LIMITS`: the store has 2 units spent, and the queues have 3
@@ -49,7 +49,8 @@ API, BLOG, CAPPED, CDN, KEYED, LATE, OWNER, PARTNER, SLOW = (
     for name in ("api", "blog", "capped", "cdn", "keyed", "late", "owner", "partner", "slow")
 )
 LIMITS = [{"host": "partner.example", "path": "/page", "rate": "3/day"}]
-RELEASES = ["0.2.0", "0.3.0"]
+RELEASES = ["0.2.0", "0.3.0", "0.4.0"]
+MEDIA = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
 WAIT = 1.5
 
 
@@ -74,7 +75,8 @@ def move_store(path, shortened=()):
 
 def load_store(release, shortened=()):
     with closing(sqlite3.connect("store.db")) as db:
-        db.executescript((FORMATS / f"store-1-{release}.sql").read_text())
+        (sample,) = FORMATS.glob(f"store-*-{release}.sql")
+        db.executescript(sample.read_text())
     move_store("store.db", shortened)
     return {"RFC9309_STORE": "sqlite:///store.db"}
 
@@ -127,7 +129,8 @@ def test_a_store_keeps_its_rules_pause_and_quota(site, release):
     assert min(arrivals(proxy, SHOP) + arrivals(proxy, API)) >= began + WAIT
 
 
-def test_a_store_keeps_keyed_quotas_spent_units_and_orders(site):
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_store_keeps_keyed_quotas_spent_units_and_orders(site, release):
     def keyed(path, key):
         return Request(f"{KEYED}{path}", headers={"X-Api-Key": key}, dont_filter=True)
 
@@ -135,7 +138,7 @@ def test_a_store_keeps_keyed_quotas_spent_units_and_orders(site):
     requests = [keyed("/search", "first"), keyed("/search", "second"), keyed("/list", "first")]
     requests += [f"{OWNER}/", f"{CAPPED}/", f"{PARTNER}/page/1", f"{PARTNER}/page/2"]
     # A JOBDIR lets the crawl close with the requests that must wait for hours.
-    crawl(requests, **load_store("0.3.0"), **through(proxy), JOBDIR="job", RFC9309_LIMITS=LIMITS)
+    crawl(requests, **load_store(release), **through(proxy), JOBDIR="job", RFC9309_LIMITS=LIMITS)
     sent = sorted((hit.path, hit.headers.get("x-api-key")) for hit in proxy.hits)
     assert sent[:2] == [(f"{KEYED}/list", "first"), (f"{KEYED}/search", "second")]
     assert len(sent) == 3 and len(arrivals(proxy, PARTNER)) == 1
@@ -173,12 +176,21 @@ def test_a_job_of_release_0_2_resumes(site):
 def test_a_job_of_release_0_3_resumes_and_gets_its_files_without_a_second_post(site):
     proxy, began = site(), time.monotonic()
     urls = [*(f"{SHOP}/page/{number}" for number in range(4)), f"{BLOG}/post", f"{BLOG}/search"]
-    media = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_STORE": "files"}
-    responses = resume(proxy, began, "0.3.0", load_job("0.3.0") | media, urls)
+    responses = resume(proxy, began, "0.3.0", load_job("0.3.0") | MEDIA, urls)
     assert responses[f"{BLOG}/search"].text == "found"
     assert {hit.method for hit in proxy.hits} == {"GET"}
     assert {f"{CDN}/a.txt", f"{CDN}/b.txt"} <= proxy.paths
     assert len(list(Path("files").rglob("*.txt"))) == 2
+
+
+def test_the_items_of_a_job_get_their_files_and_no_page_is_fetched_again(site):
+    proxy, began = site(), time.monotonic()
+    urls = [f"{SHOP}/page/{number}" for number in range(4)]
+    feed = {"FEEDS": {"items.jsonl": {"format": "jsonlines"}}}
+    resume(proxy, began, "0.4.0", load_job("0.4.0") | MEDIA | feed, urls)
+    items = map(json.loads, Path("items.jsonl").read_text().splitlines())
+    files = sorted(item["files"][0]["url"] for item in items)
+    assert files == [f"{CDN}/a.txt", f"{CDN}/b.txt"] and not arrivals(proxy, BLOG)
 
 
 def test_a_signed_request_of_a_job_is_sent_as_it_was_stored(site):
@@ -201,4 +213,15 @@ def test_a_job_keeps_the_unit_of_a_quota(site):
 def test_the_queues_of_a_killed_worker_are_taken_up(site, redis_server, release, in_downloader):
     urls = [f"{SHOP}/page/{number}" for number in range(12) if number not in in_downloader]
     resume(site(), time.monotonic(), release, load_redis(redis_server, release), urls)
+    assert not redis.Redis.from_url(redis_server.url).keys("probe:requests*")
+
+
+def test_the_queues_of_a_killed_worker_of_release_0_4_are_taken_up(site, redis_server):
+    """The first request of each wait was in the worker's downloader."""
+    proxy, began = site(), time.monotonic()
+    outcome = crawl(**load_redis(redis_server, "0.4.0"), **through(proxy), RFC9309_LIMITS=LIMITS)
+    urls = [*(f"{SHOP}/page/{number}" for number in range(1, 12)), f"{PARTNER}/page/2"]
+    assert sorted(hit.path for hit in proxy.hits) == sorted(outcome.fetched) == sorted(urls)
+    assert list(outcome.errors) == [f"{SHOP}/private"]
+    assert all(hit.time >= began + WAIT for hit in proxy.hits)
     assert not redis.Redis.from_url(redis_server.url).keys("probe:requests*")

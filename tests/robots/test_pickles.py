@@ -14,7 +14,7 @@ from scrapy_rfc9309.testing import CrawlResult, Hit, Reply
 
 from ..support import ROOT, Probe, crawl
 
-RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0", "0.4.0"]
 #: The samples hold these as `few` and `many`, and an empty file as `none`.
 FEW = (
     b"User-agent: *\nCrawl-delay: 2\nDisallow: /private\nAllow: /private/open\n"
