@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -38,6 +39,8 @@ SETTINGS = {
     "TELNETCONSOLE_ENABLED": False,
     "USER_AGENT": USER_AGENT,
 }
+#: The stats that the reference lists. No test's crawl may count another of ours.
+STATS = set(re.findall(r"`(rfc9309/[\w/]+)`", (ROOT / "docs" / "reference.md").read_text()))
 IN_FLIGHT = 0.4  # seconds in which a request that left before a refusal may still arrive
 
 
@@ -164,6 +167,7 @@ class Outcome:
 
     def __post_init__(self):
         self.spider, self.stats = self.crawler.spider, self.crawler.stats.get_stats()
+        assert {name for name in self.stats if name.startswith("rfc9309/")} <= STATS
         self.responses = getattr(self.spider, "responses", [])
         self.errors = getattr(self.spider, "errors", {})
         self.fetched = [response.url for response in self.responses]

@@ -13,9 +13,8 @@ import scrapy_rfc9309
 from scrapy_rfc9309 import _settings, components, exceptions, signals, testing
 from scrapy_rfc9309._commands.actions import ACTIONS
 from scrapy_rfc9309._reports.ends import LOCKOUTS
-from scrapy_rfc9309._reports.stats import STATS
 
-from .support import ROOT
+from .support import ROOT, STATS
 
 pytestmark = pytest.mark.unit
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()

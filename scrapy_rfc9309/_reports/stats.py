@@ -15,19 +15,6 @@ from .._events import (
     QuotaUsed,
 )
 
-VERDICTS = ("allowed", "bypassed", "disallowed", "unreachable", "reserved")
-#: Every stat of ours. Counting any other is an error, so the docs can be checked against this.
-STATS = frozenset(
-    f"rfc9309/{name}"
-    for name in (
-        *VERDICTS,
-        *(f"browser/{verdict}" for verdict in VERDICTS),
-        *("overridden", "outages", "from_store", "refusals", "retries", "pauses", "resumes"),
-        *("quota_waits", "given_up", "blocked", "dropped/nofollow", "dropped/noindex"),
-        *Gauges._fields,
-    )
-)
-
 
 class Stats:
     def __init__(self, collector: StatsCollector, enforcing: bool) -> None:
@@ -35,10 +22,8 @@ class Stats:
 
     def _count(self, stat: str) -> None:
         # In observe mode, Scrapy's own middleware keeps the robotstxt/ stats.
-        if stat in STATS or (self._enforcing and not stat.startswith("rfc9309/")):
+        if self._enforcing or stat.startswith("rfc9309/"):
             self._collector.inc_value(stat)
-        elif stat.startswith("rfc9309/"):
-            raise KeyError(stat)
 
     def on_counted(self, event: Counted) -> None:
         self._count(event.stat)

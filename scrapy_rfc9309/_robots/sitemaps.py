@@ -36,7 +36,7 @@ def is_sitemap(response: Response, robots: RobotsState | None) -> bool:
     ):
         return True
     urls = {response.url, *(request.meta.get("redirect_urls", ()) if request else ())}
-    return robots is not None and not urls.isdisjoint(_listed(robots))
+    return robots is not None and not urls.isdisjoint(map(safe_url_string, listed_sitemaps(robots)))
 
 
 def _is_xml_sitemap(body: bytes) -> bool:
@@ -48,10 +48,12 @@ def _is_xml_sitemap(body: bytes) -> bool:
     return root in (b"urlset", b"sitemapindex")
 
 
-def _listed(robots: RobotsState) -> list[str]:
-    found = []
+def listed_sitemaps(robots: RobotsState) -> list[str]:
+    """Return the absolute URL of each sitemap that robots.txt lists, once."""
+    found: dict[str, None] = {}
     if robots.copy:
         for sitemap in Rules.parse(robots.body, ()).sitemaps:
             with suppress(ValueError):
-                found.append(safe_url_string(urljoin(robots.copy.url, sitemap)))
-    return found
+                safe_url_string(url := urljoin(robots.copy.url, sitemap))  # raises for a bad port
+                found[url] = None
+    return list(found)

@@ -10,21 +10,13 @@ from typing import Any
 
 from scrapy import Request
 
-from ..._queues.requeue import (
-    HELD_BY,
-    NOT_BEFORE,
-    OF_EARLIER_RELEASES,
-    PASSES,
-    REFUSALS,
-    past_filters,
-    start_delay,
-)
+from ..._queues.requeue import HELD_BY, NOT_BEFORE, PASSES, REFUSALS, past_filters, start_delay
 
 #: Seconds after which a middleware's signature or token may have expired.
 STALE_AFTER = 2.0
 # A middleware that logs in for each request causes a wait in each round, so rounds are few.
 MOST_ROUNDS, MOST_ROUNDS_UNDER_A_DELAY = 5, 1
-_MARKS = frozenset({"robots_delay", REFUSALS, PASSES, NOT_BEFORE, HELD_BY, *OF_EARLIER_RELEASES})
+_MARKS = frozenset({"robots_delay", REFUSALS, PASSES, NOT_BEFORE, HELD_BY})
 
 
 class Round:
@@ -49,8 +41,6 @@ class Round:
             start_delay(request, now)
             self.refusals, self.count = meta.pop(REFUSALS, 0), meta.pop(PASSES, 0)
             self.not_before, self.held_by = meta.pop(NOT_BEFORE, 0), meta.pop(HELD_BY, "")
-            for key in OF_EARLIER_RELEASES:
-                meta.pop(key, None)
         if has_middlewares:
             # `Request.copy` would fail for a subclass that Scrapy has no need to copy.
             self._before = {
