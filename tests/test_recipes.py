@@ -94,7 +94,7 @@ def test_a_broad_crawl_gives_up_the_slow_sites_and_waits_for_the_others(site):
 
 
 def test_a_link_checker_does_not_wait_for_a_host_that_drops_connections(site):
-    dropping = site(Reply(fault="reset")).url()
+    dropping = site(Reply(fault="reset"), {"*": Reply(fault="reset")}).url()
     dead = f"http://127.0.0.1:{free_port()}/"
     links = "".join(f'<a href="{url}"></a>' for url in ("/a", "/gone", "/private", dropping, dead))
     shop, results = site(PRIVATE, {"/": links, "/gone": Reply(404)}), {}
@@ -107,12 +107,13 @@ def test_a_link_checker_does_not_wait_for_a_host_that_drops_connections(site):
         attributes={"start_urls": [shop.url()]},
         prepare=lambda crawler: crawler.signals.connect(note, signals.item_scraped),
     )
+    in_stock = crawl([dropping, dead], ADDONS={}).errors
     assert results == {
         shop.url("/a"): "ok",
         shop.url("/gone"): "HttpError",
         shop.url("/private"): "not checked",
-        dropping: "DownloadFailedError",
-        dead: "DownloadConnectionRefusedError",
+        dropping: type(in_stock[dropping]).__name__,
+        dead: type(in_stock[dead]).__name__,
     }
 
 

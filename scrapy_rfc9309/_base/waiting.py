@@ -33,6 +33,8 @@ class Wait(NamedTuple):
     too_long: bool = False
     #: The project or an operator asked for the wait, so it never costs a page.
     own: bool = False
+    #: For a request that is queued behind others, when the limit lets the first of them go.
+    first_at: float = -inf
 
     @property
     def known_end(self) -> bool:

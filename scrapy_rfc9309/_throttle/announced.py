@@ -64,6 +64,10 @@ class AnnouncedQuota(Limit):
             return None
         return Wait(Reason.BUSY, _IN_FLIGHT, min(expiries), self._changes.next())
 
+    def queues(self, permit: Permit, now: float) -> bool:
+        """A check must not queue behind the requests that wait for the reset."""
+        return not (self.balance.is_used(now) and self.needs_check(permit))
+
     def needs_check(self, permit: Permit) -> bool:
         """Whether the request is sent although nothing remains, to see if the site refuses it."""
         confirmed = self.balance.trust is Trust.CONFIRMED

@@ -48,8 +48,11 @@ class Limit:
     request has been answered.
     """
 
-    #: If so, requests queue for the limit, and only the first of them sets a timer.
     serves_one_at_a_time = True
+
+    def queues(self, permit: Permit, now: float) -> bool:
+        """Whether the request joins a queue for the limit, in which only the first sets a timer."""
+        return self.serves_one_at_a_time
 
     def wait(self, permit: Permit, now: float) -> Wait | None:
         """Return what holds the request back, as far as this worker knows. Change nothing."""

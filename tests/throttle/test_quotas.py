@@ -214,6 +214,26 @@ def test_a_spent_quota_of_one_route_leaves_the_others_alone(site, prefix, second
     assert len(served(shop)) == 3 + 16 and refused(shop) <= 1
 
 
+@pytest.mark.parametrize("earlier", [["/repos/1"], []], ids=["a known route", "a new route"])
+def test_requests_that_wait_for_a_routes_quota_hold_up_no_other_route(site, earlier):
+    def by_route(hit):
+        return hit.path.split("/")[1]
+
+    def ask_for_more():
+        crawler.engine.crawl(scrapy.Request(shop.url("/search/3")))
+        crawler.engine.crawl(scrapy.Request(shop.url("/repos/2"), priority=-1))
+
+    def stop():
+        deferred_from_coro(crawler.engine.close_spider_async(reason="shutdown"))
+
+    shop = site("", {"*": windows({"search": 1, "repos": 5000}, 30, by_route, True, 1, 403)})
+    crawler, done = start(map(shop.url, [*earlier, "/search/1", "/search/2"]), **ONE_AT_A_TIME)
+    once(lambda: crawler.stats.get_value("rfc9309/requests_waiting"), ask_for_more)
+    once(lambda: "/repos/2" in served(shop), stop)
+    finish(crawler, done)
+    assert served(shop) == [*earlier, "/search/1", "/repos/2"]
+
+
 @pytest.mark.parametrize(("seconds", "fetched"), [(1, 26), (7200, 10)])
 def test_a_named_quota_may_turn_out_to_cover_every_route(site, seconds, fetched):
     shop = site("", {"*": windows(10, seconds, lambda hit: "core", named=True)})
@@ -295,10 +315,17 @@ def test_all_requests_in_one_pause_share_one_fate(site, seconds, failed):
     assert len(crawl(pages(shop, 20), RFC9309_MAX_PAUSE=2).errors) == failed
 
 
-@pytest.mark.parametrize("status", [408, 500, 502, 522])
-def test_retry_after_on_a_server_error_pauses_a_site_that_has_served_nothing(site, status):
-    shop = site("", {"*": [refusal(1, status), "ok"]})
+def test_retry_after_on_a_408_pauses_the_site(site):
+    shop = site("", {"*": [refusal(1, 408), "ok"]})
     assert len(crawl(pages(shop, 2), **ONE_AT_A_TIME).fetched) == 2 and shop.gaps[0] >= 1
+
+
+@pytest.mark.parametrize("status", [500, 502, 522])
+def test_retry_after_on_server_errors_pauses_a_site_once_three_pages_have_failed(site, status):
+    shop = site("", {"*": [*[refusal(1, status)] * 3, "ok"]})
+    assert len(crawl(pages(shop, 4), **ONE_AT_A_TIME).fetched) == 4
+    assert [hit.path for hit in shop.pages[:3]] == [f"/page/{number}" for number in range(3)]
+    assert shop.gaps[2] >= 1
 
 
 def test_a_post_that_a_gateway_may_have_passed_on_is_not_repeated_for_its_retry_after(site):

@@ -131,4 +131,5 @@ class PageWaits:
             return False
         if not place.bucket.key:  # a middleware whose key is used up may have turned to another
             return round.passed_middlewares and wait.too_long and not wait.own
-        return wait.too_long or (wait.known_end and wait.until > self._all.now() + _SHORT_WAIT)
+        until = wait.until if wait.known_end else wait.first_at
+        return wait.too_long or until > self._all.now() + _SHORT_WAIT
