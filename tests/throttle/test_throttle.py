@@ -345,7 +345,7 @@ def test_priorities_hold_within_an_origin(site):
     ],
 )
 def test_concurrency_limits_hold_across_a_hosts_origins(site, settings, limit):
-    shops = [site(delay(0.01), {"*": Reply(delay=0.15)}) for _ in range(6)]
+    shops = [site(delay(0.01), {"*": Reply(delay=0.4)}) for _ in range(6)]
     crawl([url for shop in shops for url in pages(shop, 3)], **settings)
     assert most_at_once(*shops) == limit
 

@@ -57,6 +57,8 @@ class PutOff:
         self._not_kept: dict[BaseException, _Download] = {}
         self._failed_items: dict[int, list[_Download]] = {}  # by the id of the item
         self._waits: dict[str, Wait] = {}  # by origin
+        #: By origin, how many downloads wait in the queue as part of an item or page.
+        self.queued: Counter[str] = Counter()
         self._items: Counter[bool] = Counter()  # by whether the queue has kept them
 
     def attach(self, engine: ExecutionEngine, persistent: bool) -> None:
@@ -91,7 +93,7 @@ class PutOff:
             return None
         if wait.until > self._now() and not (wait.event and wait.event.is_set):
             return origin, wait
-        del self._waits[origin]
+        del self._waits[origin], self.queued[origin]
         for pipeline in self._pipelines:
             internals.forget_failed_files(pipeline, _put_off_in)
         return None
@@ -164,7 +166,8 @@ class PutOff:
     def _keep(self, downloads: list[_Download]) -> str:
         """Note that the queue keeps what needs these downloads. Return the origin to wait for."""
         for each in downloads:
-            self._not_kept.pop(each.error, None)
+            if self._not_kept.pop(each.error, None):
+                self.queued[each.request.origin] += 1
         last = max(downloads, key=lambda each: each.wait.until)
         # Each waking runs the pipelines again, and only our own waits can be lifted early.
         self._waits[last.request.origin] = last.wait._replace(
