@@ -18,6 +18,8 @@ NEWS = 0.1
 
 def _surely_reaches(order, entry):
     """A quota may hold more than the route and the keys that it was announced to, but no less."""
+    if order.hit.status >= 500 and order.hit.status != 503:  # it may be one broken page
+        return entry.key == order.key
     same_route = not order.holds_all and (entry.path[:2] == order.path[:2])
     same_quota = entry.site is order.site and entry.secrets == order.secrets and entry.window
     return order.holds_all or (same_quota and (same_route or not order.site.quota.named))
