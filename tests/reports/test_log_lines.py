@@ -39,8 +39,7 @@ def test_a_pause_from_an_earlier_run_names_the_way_out(site, caplog):
 
 @pytest.mark.parametrize(("status", "advised"), [(429, True), (502, False)])
 def test_a_lower_rate_is_advised_only_after_a_limiters_answer(site, caplog, status, advised):
-    shop = site("", {"*": [*[Reply(status, headers={"Retry-After": "1"})] * 3, "ok"]})
-    crawl([shop.url(f"/{number}") for number in range(3)])
+    crawl([site("", {"/": [Reply(status, headers={"Retry-After": "1"}), "ok"]}).url()])
     assert "pausing its requests" in caplog.text and ("A lower rate" in caplog.text) == advised
 
 

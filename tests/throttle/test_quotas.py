@@ -315,24 +315,24 @@ def test_all_requests_in_one_pause_share_one_fate(site, seconds, failed):
     assert len(crawl(pages(shop, 20), RFC9309_MAX_PAUSE=2).errors) == failed
 
 
-def test_retry_after_on_a_408_pauses_the_site(site):
-    shop = site("", {"*": [refusal(1, 408), "ok"]})
+@pytest.mark.parametrize("status", [408, 500, 502, 522])
+def test_retry_after_on_a_server_error_pauses_a_site_that_has_served_nothing(site, status):
+    shop = site("", {"*": [refusal(1, status), "ok"]})
     assert len(crawl(pages(shop, 2), **ONE_AT_A_TIME).fetched) == 2 and shop.gaps[0] >= 1
 
 
-@pytest.mark.parametrize("status", [500, 502, 522])
-def test_retry_after_on_server_errors_pauses_a_site_once_three_pages_have_failed(site, status):
-    shop = site("", {"*": [*[refusal(1, status)] * 3, "ok"]})
-    assert len(crawl(pages(shop, 4), **ONE_AT_A_TIME).fetched) == 4
-    assert [hit.path for hit in shop.pages[:3]] == [f"/page/{number}" for number in range(3)]
-    assert shop.gaps[2] >= 1
+def test_retry_after_on_server_errors_pauses_a_site_once_three_pages_have_failed(site):
+    shop = site("", {"*": ["ok", *[refusal(1, 502)] * 3, "ok"]})
+    assert len(crawl(pages(shop, 5), **ONE_AT_A_TIME).fetched) == 5
+    assert [hit.path for hit in shop.pages[:4]] == [f"/page/{number}" for number in range(4)]
+    assert shop.gaps[3] >= 1
 
 
 def test_a_post_that_a_gateway_may_have_passed_on_is_not_repeated_for_its_retry_after(site):
     shop = site("", {"/order": refusal(1, 502)})
     order = scrapy.Request(shop.url("/order"), method="POST")
     crawl([order, shop.url("/")], RETRY_ENABLED=False, **ONE_AT_A_TIME)
-    assert [hit.path for hit in shop.pages] == ["/order", "/"]
+    assert [hit.path for hit in shop.pages] == ["/order", "/"] and shop.gaps[0] >= 1
 
 
 @pytest.mark.parametrize("status", [403, 522])

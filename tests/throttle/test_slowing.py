@@ -54,11 +54,10 @@ def test_status_shows_the_rate_in_force(site):
 
 
 @pytest.mark.parametrize("cached", [False, True])
-@pytest.mark.parametrize("broken", ["/page/0", "/page/1"])
-def test_a_broken_page_waits_alone_and_ends_as_in_scrapy(site, cached, broken):
-    shop = site("", {broken: refusal(1, 502)})
+def test_a_broken_page_waits_alone_and_ends_as_in_scrapy(site, cached):
+    shop = site("", {"/page/1": refusal(1, 502)})
     outcome = crawl(pages(shop, 6), HTTPCACHE_ENABLED=cached, **ONE_AT_A_TIME)
-    first, second, third = (hit for hit in shop.pages if hit.path == broken)
+    first, second, third = (hit for hit in shop.pages if hit.path == "/page/1")
     assert second.time - first.answered >= 1 and third.time - second.answered >= 1
     assert outcome.error_types() == [HttpError] and len(outcome.fetched) == 5
     assert "rfc9309/pauses" not in outcome.stats
