@@ -55,6 +55,8 @@ async def by_goto(page, url):
 async def by_script(page, url):
     await page.evaluate("url => { location = url }", url)
     await asyncio.sleep(0.5)
+    if "/public/" in url:  # a `goto` that overlaps this navigation may never end
+        await page.wait_for_url(url)
 
 
 async def by_download(page, url):
