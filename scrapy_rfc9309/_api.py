@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import inf
 from typing import Any
 from urllib.parse import urljoin
@@ -14,8 +15,7 @@ from scrapy.http import Response
 from ._admission import Attempt, Verdict
 from ._base.masking import masked
 from ._robots.reservations import page_directives, response_preferences
-from ._robots.sitemaps import listed_sitemaps
-from ._rules.parser import Decision
+from ._rules.parser import Decision, Rules
 from ._rules.usage import Preference, combine
 from ._scrapy.components.extension import crawl_of
 from ._stores.orders import Order
@@ -39,7 +39,14 @@ async def robots_decision(
 async def robots_sitemaps(spider: Spider, url: str) -> list[str]:
     """Return the absolute Sitemap URLs of the origin of `url`, or raise RobotsUnreachable."""
     verdict = await ask(spider.crawler, Request(urljoin(url, "/"), meta={"robots_purpose": ()}))
-    return listed_sitemaps(_known(verdict).state.robots) if verdict else []
+    if verdict is None:
+        return []
+    robots, found = _known(verdict).state.robots, []
+    if robots.copy:
+        for sitemap in Rules.parse(robots.body, ()).sitemaps:
+            with suppress(ValueError):
+                found.append(urljoin(robots.copy.url, sitemap))
+    return list(dict.fromkeys(found))
 
 
 def robots_directives(spider: Spider, response: Response) -> dict[str, str | None]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import blake2s
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from .text import without_passwords
 _MASK = re.compile(r"MASKED-[0-9a-f]{16}")
 #: A value of this length is taken to be random, and so beyond guessing.
 _LONG = 20
+_MOST_STAND_INS = 64
 
 # A URL inside a URL has its delimiters escaped, once for each level. "*" is for patterns.
 _ESCAPE = "%(?:25){0,4}"
@@ -87,14 +89,35 @@ def private_hash(octets: bytes) -> str:
     return blake2s(octets, digest_size=8, key=machine_key(), person=b"rfc9309").hexdigest()
 
 
-def masked_names(text: str) -> set[str]:
-    """Return the parameters to which `text` gives a value that is masked, or would be."""
-    return {name for name, _, _ in _secrets(text)}
+def secret_values(text: str) -> dict[str, dict[str, list[str]]]:
+    """Return what `text` gives to parameters that are masked: by name, and then by mask."""
+    values: dict[str, dict[str, list[str]]] = {}
+    for name, start, end in _secrets(text):
+        value = text[start:end]
+        # A logged override has the mask itself, where robots.txt has the value.
+        forms = values.setdefault(name, {}).setdefault(_mask(name, value), [])
+        if value not in forms:
+            forms.append(value)
+    return values
 
 
-def without_masks(url: str) -> str:
-    """Return a URL to judge in place of a masked one. A mask's characters must match no rule."""
-    return _MASK.sub("~", url)
+def stand_ins(url: str, named: Mapping[str, Mapping[str, list[str]]]) -> list[str]:
+    """Return URLs to judge in place of a masked one, given the `secret_values` of the rules.
+
+    A mask stands for the named value that has that mask. Failing that, the real value may begin
+    like any of those named, or like none. The mask's own characters must match no rule.
+    """
+    if "MASKED-" not in url:
+        return [url]
+    choices: list[list[str]] = []
+    done = 0
+    for name, start, end in _secrets(url):
+        if _MASK.fullmatch(mask := url[start:end]):
+            values = named.get(name, {})
+            options = values.get(mask) or ["~", *chain(*values.values())]
+            choices += [url[done:start]], options
+            done = end
+    return ["".join(each) + url[done:] for each in islice(product(*choices), _MOST_STAND_INS)]
 
 
 def _secrets(text: str) -> Iterator[tuple[str, int, int]]:

@@ -97,7 +97,7 @@ def _check_against(
         _print(line for change in changes for line in change.lines())
         _print([*remarks(forbidden), against.conclusion(changes, pairs)])
     for url in against.undecided(pairs):
-        _complain(f"{url} is not judged: a rule may depend on a masked value. Check the real URL")
+        _complain(f"{url} is not judged: a rule depends on a masked value. Check the real URL")
     return max(exit_code(forbidden), failed)
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
+from urllib.parse import urljoin
 
 from scrapy import Request, Spider, signals
 from scrapy.crawler import Crawler
@@ -20,17 +22,16 @@ from twisted.python.failure import Failure
 from .._addon import Addon
 from .._admission import Verdict
 from .._api import ask
-from .._base.masking import masked, masked_names, without_masks
+from .._base.masking import masked, secret_values, stand_ins
 from .._base.origins import origin_of
 from .._base.text import duration
 from .._requests import OutgoingRequest
 from .._robots.fetch import read_response
 from .._robots.hop import HOP
-from .._robots.sitemaps import listed_sitemaps
 from .._robots.state import OriginState
 from .._rules.agents import Agent, CheckedAgent
 from .._rules.overrides import read_overrides
-from .._rules.parser import ROBOTS_PATH, Decision, visit_time_of
+from .._rules.parser import ROBOTS_PATH, Decision, Rules, visit_time_of
 from .._rules.policy import is_robots_txt
 from .._rules.records import as_text, to_utf8
 from .._rules.status import FetchError, RobotsFile
@@ -85,7 +86,7 @@ class DryRun:
         self.settings: dict[str, Any] = {}
         self.findings: list[Finding] = []
         self.files: dict[str, CheckedFile] = {}  # by origin
-        #: Masked URLs whose verdict may depend on the real value.
+        #: Masked URLs whose verdict depends on the real value.
         self.undecided: list[str] = []
         self.error: str | None = None
         self._urls: list[str] = []
@@ -123,16 +124,18 @@ class DryRun:
         found = [self._finding(self._urls[number], verdict)]
         await self._compare_cuts(crawler, request, self._urls[number], found[0].decision)
         if SAME_ORIGIN in request.meta:
-            found, named = [], _parameters_in_rules(crawler, verdict)
+            found, named = [], _named_values(crawler, verdict)
             for count, url in enumerate(request.meta.pop(SAME_ORIGIN), 1):
                 if count % _URLS_AT_A_TIME == 0:  # or other origins' fetches would time out
                     await crawl.lifecycle.clock.sleep(0)
-                if named and not named.isdisjoint(masked_names(url)):
+                verdicts = [
+                    await ask(crawler, request.replace(url=each)) for each in stand_ins(url, named)
+                ]
+                refusals = [each for each in verdicts if each and each.error]
+                if len(refusals) == len(verdicts):
+                    found.append(self._finding(url, refusals[0]))
+                elif refusals:
                     self.undecided.append(url)
-                    continue
-                judged = await ask(crawler, request.replace(url=without_masks(url)))
-                if judged and judged.error:
-                    found.append(self._finding(url, judged))
         elif verdict and number in self._sitemap_lists:
             assert crawler.engine
             for url in _sitemaps(verdict.state):
@@ -216,13 +219,13 @@ class DryRun:
         return finding
 
 
-def _parameters_in_rules(crawler: Crawler, verdict: Verdict | None) -> set[str]:
-    """Return the masked parameters for which robots.txt or an override names a value."""
+def _named_values(crawler: Crawler, verdict: Verdict | None) -> dict[str, dict[str, list[str]]]:
+    """Return the values that robots.txt and the overrides give to parameters that are masked."""
     texts = [as_text(to_utf8(verdict.state.robots.body))] if verdict else []
     overrides = read_overrides(crawler.settings["RFC9309_OVERRIDES"], "RFC9309_OVERRIDES")
     texts += (repr(each.entry) for each in overrides)
     texts.append(repr(getattr(crawler.spider, "robots_overrides", "")))
-    return masked_names("\n".join(texts))
+    return secret_values("\n".join(texts))
 
 
 async def _read_file(
@@ -247,9 +250,13 @@ def _checked_file(source: str, state: OriginState) -> CheckedFile:
 
 def _sitemaps(state: OriginState) -> list[str]:
     """Return the listed sitemaps, or else the home page."""
-    listed = listed_sitemaps(state.robots)
-    found = [url for url in listed if url.startswith("http") and not is_robots_txt(url)]
-    return found or [f"{state.origin}/"]
+    found: dict[str, None] = {}
+    for listed in Rules.parse(state.robots.body, ()).sitemaps:
+        with suppress(ValueError):
+            url = urljoin(state.robots.copy.url if state.robots.copy else "", listed)
+            if origin_of(Request(url).url) and not is_robots_txt(url):
+                found[url] = None
+    return list(found) or [f"{state.origin}/"]
 
 
 class _StopAtTheGate:

@@ -36,7 +36,7 @@ def is_sitemap(response: Response, robots: RobotsState | None) -> bool:
     ):
         return True
     urls = {response.url, *(request.meta.get("redirect_urls", ()) if request else ())}
-    return robots is not None and not urls.isdisjoint(map(safe_url_string, listed_sitemaps(robots)))
+    return robots is not None and not urls.isdisjoint(_listed(robots))
 
 
 def _is_xml_sitemap(body: bytes) -> bool:
@@ -48,12 +48,10 @@ def _is_xml_sitemap(body: bytes) -> bool:
     return root in (b"urlset", b"sitemapindex")
 
 
-def listed_sitemaps(robots: RobotsState) -> list[str]:
-    """Return the absolute URL of each sitemap that robots.txt lists, once."""
-    found: dict[str, None] = {}
+def _listed(robots: RobotsState) -> list[str]:
+    found = []
     if robots.copy:
         for sitemap in Rules.parse(robots.body, ()).sitemaps:
             with suppress(ValueError):
-                safe_url_string(url := urljoin(robots.copy.url, sitemap))  # raises for a bad port
-                found[url] = None
-    return list(found)
+                found.append(safe_url_string(urljoin(robots.copy.url, sitemap)))
+    return found

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -117,16 +116,14 @@ def test_no_file_or_line_holds_a_key_and_a_stored_copy_is_revalidated(site, capl
 
 
 def test_a_mask_decides_no_verdict(site):
-    rules = "User-agent: *\nDisallow: /a?key=old\nDisallow: /*MASKED\nDisallow: /b?sig=\n"
+    rules = "User-agent: *\nDisallow: /a?key=old\nDisallow: /*MASKED\nDisallow: /b?key=\n"
     shop = site(["", rules + "Disallow: /c\nAllow: /c?token=pub\n"])
-    paths = ["/a?key=old", "/c?token=public", "/b?sig=hunter2", "/d?sig=hunter2"]
+    paths = ["/a?key=old", "/b?key=hunter2", "/c?token=public", "/d?key=hunter2"]
     crawl(list(map(shop.url, paths)), **LOG)
     done = scrapy_command(".", "robots", "check", "--against", "audit.jsonl", "--format", "json")
     forbidden = {each["url"] for each in json.loads(done.stdout)[0]["forbidden"]}
-    assert forbidden == {masked(shop.url(paths[2]))}
-    assert re.findall(r"(\S+) is not judged", done.stderr) == [
-        masked(shop.url(path)) for path in paths[:2]
-    ]
+    assert forbidden == {masked(shop.url(path)) for path in paths[:2]}
+    assert f"{masked(shop.url(paths[2]))} is not judged" in done.stderr
 
 
 def test_a_report_masks_the_keys_of_an_older_log():
